@@ -1,0 +1,1 @@
+"""Leave nothing behind when a port goes away; never harm one that stays."""

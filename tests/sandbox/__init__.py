@@ -1,0 +1,1 @@
+"""Real services, private to one run."""
