@@ -1,0 +1,50 @@
+"""neutron-openvswitch-agent-fix: Neutron's own main(), building our subclass."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import metadata
+from typing import Any
+
+from neutron_ovs_fix.agent import compat
+
+NAME = "neutron-openvswitch-agent-fix"
+
+
+def main() -> Any:
+    try:
+        release = compat.release()
+    except metadata.PackageNotFoundError:
+        return f"{NAME}: Neutron is not installed for {sys.executable}"
+    # iptables chains, default config files and queues are named after argv[0], some
+    # of them on import.
+    script = sys.argv[0]
+    sys.argv[0] = os.path.join(os.path.dirname(script), compat.STOCK_SCRIPT)
+    try:
+        stock_main = compat.load_stock_entry()
+        missing = compat.missing_seams()
+    except ImportError as error:
+        missing = [f"its agent cannot be imported ({error})"]
+    if missing:
+        return (
+            f"{NAME} cannot run on Neutron {release}: {'; '.join(missing)}. "
+            f"Nothing was changed. Go back to {compat.STOCK_SCRIPT}."
+        )
+    _take_stock_name(script)
+
+    from neutron_ovs_fix.agent.agent import Agent
+
+    with compat.agent_class(Agent):
+        return stock_main()
+
+
+def _take_stock_name(script: str) -> None:
+    from oslo_log import handlers
+
+    # The log file and the syslog tag are named after the script's file, not argv[0].
+    handlers._get_binary_name = lambda: compat.STOCK_SCRIPT
+    # Neutron builds its process title, if it sets one, from the present title.
+    title = sys.modules.get("setproctitle")
+    if title:
+        title.setproctitle(title.getproctitle().replace(script, sys.argv[0], 1))
