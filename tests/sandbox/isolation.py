@@ -16,7 +16,6 @@ from tests.sandbox.processes import STATE, run
 PROGRAMS = {
     "/usr/lib/rabbitmq/bin/rabbitmq-server": "rabbitmq-server",
     "conntrack": "conntrack",
-    "ethtool": "ethtool",
     "ip": "iproute2",
     "ipset": "ipset",
     "iptables": "iptables",

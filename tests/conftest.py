@@ -1,0 +1,12 @@
+def pytest_addoption(parser):
+    parser.addoption(
+        "--agent",
+        choices=("fix", "stock"),
+        default="fix",
+        help="the agent that the functional tests run",
+    )
+    parser.addoption(
+        "--record-stock",
+        action="store_true",
+        help="write down which recordings this release's stock agent gets wrong",
+    )

@@ -1,0 +1,119 @@
+"""A guest: a Neutron port, a device, an OVS row and a namespace to ping from."""
+
+from tests.sandbox.processes import run, wait_for
+
+
+class Guest:
+    def __init__(self, host, port):
+        self.host = host
+        self.port = port
+        self.id = port["id"]
+        self.mac = port["mac_address"]
+        self.address = port["fixed_ips"][0]["ip_address"]
+        self.name = f"tap{self.id[:11]}"
+        self.bridge = "br-int"
+
+    def __repr__(self):
+        return f"<{self.name} {self.address} on {self.host.name}>"
+
+    @property
+    def namespace(self):
+        return f"{self.host.name}-{self.name}"
+
+    @property
+    def ofport(self):
+        return self.host.switch.ofport(self.name)
+
+    @property
+    def status(self):
+        return self.host.api.status(self.id)
+
+    def wait_for_status(self, status, **options):
+        wait_for(lambda: self.status == status, f"{self} to be {status}", **options)
+
+    def add_device(self, name=None):
+        run("ip", "netns", "add", self.namespace)
+        self.host.ip(
+            f"link add {name or self.name} up type veth"
+            f" peer name eth0 address {self.mac} netns {self.namespace}"
+        )
+        run(
+            *("ip", "-n", self.namespace, "-batch", "-"),
+            input="link set eth0 addrgenmode none\n"
+            f"address add {self.address}/16 dev eth0\nlink set eth0 up\n",
+        )
+
+    def delete_device(self):
+        self.host.ip(f"link delete {self.name}")
+        run("ip", "netns", "delete", self.namespace)
+
+    def row(self, ofport=None):
+        """The ovs-vsctl words that add the row."""
+        return [
+            *("--", "add-port", self.bridge, self.name),
+            *("--", "set", "Interface", self.name),
+            f"external_ids:iface-id={self.id}",
+            f'external_ids:attached-mac="{self.mac}"',
+            "external_ids:iface-status=active",
+            *([f"ofport_request={ofport}"] if ofport else []),
+        ]
+
+    def add_row(self, ofport=None):
+        self.host.switch.vsctl(*self.row(ofport))
+
+    def delete_row(self):
+        self.host.switch.vsctl("del-port", self.name)
+
+    def plug(self, ofport=None):
+        self.add_device()
+        self.add_row(ofport)
+        return self
+
+    def unplug(self):
+        """Row first, as os-vif does it."""
+        self.delete_row()
+        self.delete_device()
+
+    def lose_device(self):
+        """The first half of libvirt's detach: the row stays, at ofport -1."""
+        self.delete_device()
+        self.host.switch.notice_loss(self.name)
+
+    def regain_device(self):
+        self.add_device()
+        wait_for(lambda: self.host.switch.rescan() or self.ofport > 0, "an ofport")
+
+    def detach(self):
+        self.lose_device()
+        self.delete_row()
+
+    def ping(self, other, *options):
+        """The command that pings another guest."""
+        return ["ip", "netns", "exec", self.namespace, "ping", *options, other.address]
+
+    def reaches(self, other):
+        command = self.ping(other, "-c1", "-i0.2", "-w3")
+        return "bytes from" in run(*command, check=False)
+
+
+class HybridGuest(Guest):
+    """A guest behind a Linux bridge, where the iptables_hybrid firewall filters."""
+
+    def __init__(self, host, port):
+        super().__init__(host, port)
+        self.suffix = self.id[:11]
+        self.name = f"qvo{self.suffix}"
+
+    def add_device(self):
+        tap, bridge, veth = (kind + self.suffix for kind in ("tap", "qbr", "qvb"))
+        super().add_device(tap)
+        self.host.ip(
+            f"link add {bridge} up type bridge",
+            f"link add {self.name} up type veth peer name {veth}",
+            f"link set {veth} master {bridge} up",
+            f"link set {tap} master {bridge}",
+        )
+
+    def delete_device(self):
+        self.host.ip(f"link delete tap{self.suffix}", f"link delete qbr{self.suffix}")
+        super().delete_device()

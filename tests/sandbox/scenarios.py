@@ -1,0 +1,291 @@
+"""Ways for a port to leave, and what each leaves behind, judged from outside."""
+
+import contextlib
+import dataclasses
+import itertools
+import signal
+import uuid
+
+from tests.sandbox.agent import COMPLETED
+from tests.sandbox.guest import Guest
+from tests.sandbox.processes import wait_for
+
+SCENARIOS = {}
+
+
+@dataclasses.dataclass
+class Outcome:
+    flows_left: set = dataclasses.field(default_factory=set)
+    flows_lost: set = dataclasses.field(default_factory=set)
+    qos_rows_left: int = 0
+    #: Guests that have left, but whose port is not DOWN.
+    still_active: list = dataclasses.field(default_factory=list)
+    #: Guests that were plugged, but not ACTIVE or not reachable.
+    dark: list = dataclasses.field(default_factory=list)
+
+    def __str__(self):
+        counts = (
+            (name, value if isinstance(value, int) else len(value))
+            for name, value in vars(self).items()
+        )
+        return ", ".join(f"{name} {n}" for name, n in counts if n) or "clean"
+
+
+CLEAN = Outcome()
+
+
+class Bench:
+    """A running host with two guests that must not notice anything."""
+
+    def __init__(self, host, network_kind="vxlan", **port_fields):
+        self.host = host
+        self.network_kind = network_kind
+        self.port_fields = port_fields
+        self.network = host.api.network(network_kind)
+        self.witnesses = [host.boot(self.network, **port_fields) for _ in range(2)]
+        self.swept()
+
+    def swept(self):
+        """Wait until a start's sweep, which may take a busy iteration, is over."""
+        agent = self.host.agent
+        self.host.api.update_port(self.witnesses[0].id, name=str(uuid.uuid4()))
+        agent.wait_for_line("Cleaning stale br-tun flows")
+        agent.settle()
+
+    def run(self, scenario):
+        trial = Trial(self)
+        scenario(trial)
+        return trial.outcome()
+
+
+class Trial:
+    """One scenario on a bench. Every guest that it makes must have left by the end."""
+
+    def __init__(self, bench):
+        self.bench = bench
+        self.host, self.agent, self.api = bench.host, bench.host.agent, bench.host.api
+        self.guests = []
+        self._dark = []
+        self._flows = self.host.switch.flows()
+        self._qos_rows = self.host.switch.qos_rows()
+
+    def guest(self, alone=False, **fields):
+        """`alone` gives it a network of its own, so that a leaked local VLAN shows."""
+        bench = self.bench
+        network = self.api.network(bench.network_kind) if alone else bench.network
+        guest = self.host.guest(network, **{**bench.port_fields, **fields})
+        self.guests.append(guest)
+        return guest
+
+    def boot(self, **options):
+        guest = self.guest(**options).plug()
+        guest.wait_for_status("ACTIVE")
+        self.agent.settle()
+        return guest
+
+    def expect_live(self, guest):
+        """The guest is ACTIVE, and passes traffic both ways."""
+        witness = self.bench.witnesses[0]
+
+        def live():
+            return (
+                guest.status == "ACTIVE"
+                and guest.reaches(witness)
+                and witness.reaches(guest)
+            )
+
+        if not self._at_rest(live, True):
+            self._dark.append(guest)
+
+    def outcome(self):
+        return self._at_rest(self._measure, CLEAN)
+
+    def _at_rest(self, measure, hoped_for):
+        """A busy server may answer after the agent has come to rest: look again."""
+        for _look in range(3):
+            self.agent.settle()
+            found = measure()
+            if found == hoped_for:
+                break
+        return found
+
+    def _measure(self):
+        flows = self.host.switch.flows()
+        statuses = self.api.statuses()
+        return Outcome(
+            flows_left=flows - self._flows,
+            flows_lost=self._flows - flows,
+            qos_rows_left=self.host.switch.qos_rows() - self._qos_rows,
+            still_active=[g for g in self.guests if statuses.get(g.id) == "ACTIVE"],
+            dark=self._dark
+            + [
+                guest
+                for guest, peer in itertools.permutations(self.bench.witnesses)
+                if statuses[guest.id] != "ACTIVE" or not guest.reaches(peer)
+            ],
+        )
+
+    def delete_row_mid_iteration(self, victim, first=lambda: None, then=lambda: None):
+        """Delete the row after the agent has read the ofports, before it looks it up.
+
+        A port that the agent has never heard of makes it ask the server just there,
+        and the server is held still.
+        """
+        address = [{"ip_address": "198.18.255.254"}]
+        stranger = Guest(
+            self.host,
+            {
+                "id": str(uuid.uuid4()),
+                "mac_address": "02:00:00:00:00:01",
+                "fixed_ips": address,
+            },
+        )
+        with contextlib.ExitStack() as until_the_row_is_gone:
+            with self.agent.paused(first):
+                since = self.agent.mark()
+                then()
+                stranger.plug()
+                until_the_row_is_gone.enter_context(self.host.cloud.server.rpc.frozen())
+            # Stock may go round once more before its monitor's output is read.
+            self.agent.wait_for_line(f'"{stranger.name}"', since)
+            wait_for(lambda: self._held_up(since), "the agent to ask the server")
+            victim.delete_row()
+            self.agent.wait_for_line(f'"delete","{victim.name}"', since)
+        self.agent.wait_for_line(COMPLETED, self.agent.mark())
+        stranger.unplug()
+
+    def _held_up(self, since):
+        return (
+            "port information retrieved"
+            in COMPLETED.split(self.agent.output(since))[-1]
+        )
+
+
+def scenario(function):
+    SCENARIOS[function.__name__] = function
+    return function
+
+
+@scenario
+def detach(trial):
+    """ofport -1, then the delete at once: libvirt's detach"""
+    victim = trial.boot(alone=True)
+    with trial.agent.paused():
+        victim.detach()
+
+
+@scenario
+def detach_with_late_delete(trial):
+    """ofport -1, then the delete some iterations later"""
+    victim = trial.boot(alone=True)
+    victim.lose_device()
+    trial.agent.settle()
+    victim.delete_row()
+
+
+@scenario
+def detach_with_qos(trial):
+    """ofport -1, then the delete, of a port with QoS"""
+    trial.boot(alone=True, qos_policy_id=trial.api.qos_policy()).detach()
+
+
+@scenario
+def report_race(trial):
+    """ofport -1, and the row goes in the middle of that iteration: bug 1992109"""
+    victim = trial.boot(alone=True)
+    trial.delete_row_mid_iteration(victim, then=victim.lose_device)
+
+
+@scenario
+def update_race(trial):
+    """an API update, and the row goes in the middle of that iteration"""
+    victim = trial.boot(alone=True)
+
+    def update():
+        name, since = str(uuid.uuid4()), trial.agent.mark()
+        trial.api.update_port(victim.id, name=name)
+        trial.agent.wait_for_line(f"{victim.id} updated.*{name}", since, interval=0.01)
+
+    trial.delete_row_mid_iteration(victim, first=update)
+    victim.delete_device()
+
+
+@scenario
+def dead_monitor(trial):
+    """the row goes while ovsdb-client is dead"""
+    victim = trial.boot(alone=True)
+    with trial.agent.paused():
+        since = trial.agent.mark()
+        trial.agent.kill_monitor()
+        victim.unplug()
+    trial.agent.wait_for_line('"initial"', since)
+
+
+@scenario
+def ofport_reused(trial):
+    """ofport -1, a new port takes the number, then the late delete"""
+    victim = trial.boot()
+    number = victim.ofport
+    victim.lose_device()
+    trial.agent.settle()
+    newcomer = trial.guest().plug(number)
+    assert newcomer.ofport == number
+    trial.expect_live(newcomer)
+    victim.delete_row()
+    trial.expect_live(newcomer)
+    newcomer.unplug()
+
+
+@scenario
+def ofport_reused_in_one_iteration(trial):
+    """a port goes and another takes its number, within one iteration"""
+    victim, newcomer = trial.boot(), trial.guest()
+    number = victim.ofport
+    with trial.agent.paused():
+        victim.unplug()
+        newcomer.plug(number)
+    assert newcomer.ofport == number
+    trial.expect_live(newcomer)
+    newcomer.unplug()
+
+
+@scenario
+def unplug_while_stopped(trial):
+    """the port goes while the agent is stopped"""
+    victim = trial.boot(alone=True)
+    trial.agent.stop(signal.SIGKILL)
+    victim.unplug()
+    trial.host.start()
+
+
+@scenario
+def device_returns(trial):
+    """ofport -1, and the device returns under the same row"""
+    guest = trial.boot()
+    guest.lose_device()
+    trial.agent.settle()
+    guest.regain_device()
+    trial.expect_live(guest)
+    guest.unplug()
+
+
+@scenario
+def hard_reboot(trial):
+    """device and row go and come back, within one iteration"""
+    guest = trial.boot(qos_policy_id=trial.api.qos_policy())
+    with trial.agent.paused():
+        guest.detach()
+        guest.plug()
+    trial.expect_live(guest)
+    guest.unplug()
+
+
+@scenario
+def row_before_device(trial):
+    """the row comes first, at ofport -1, and its device later"""
+    guest = trial.guest()
+    guest.add_row()
+    trial.agent.settle()
+    guest.regain_device()
+    trial.expect_live(guest)
+    guest.unplug()

@@ -1,0 +1,212 @@
+"""A real neutron-server, and a client for its API."""
+
+import configparser
+import contextlib
+import itertools
+import sys
+from pathlib import Path
+
+import requests
+
+from tests.sandbox.processes import STATE, Daemon, listening, run
+
+BIN = Path(sys.executable).parent
+PROJECT = "0" * 31 + "1"
+
+# Far quicker than the migrations.
+CREATE_SCHEMA = """
+import sys, sqlalchemy
+from neutron.db.migration.models import head
+head.get_metadata().create_all(sqlalchemy.create_engine(sys.argv[1]))
+"""
+
+# From 27 on Neutron ships the API as a WSGI application only.
+SERVE_API = """
+import socketserver
+from wsgiref import simple_server
+from neutron.wsgi.api import application
+class Server(socketserver.ThreadingMixIn, simple_server.WSGIServer):
+    request_queue_size = 128
+simple_server.make_server("127.0.0.1", 9696, application, Server).serve_forever()
+"""
+
+PASTE = """
+[composite:neutron]
+use = egg:Paste#urlmap
+/v2.0: api
+[pipeline:api]
+pipeline = extensions app
+[filter:extensions]
+paste.filter_factory = neutron.api.extensions:plugin_aware_extension_middleware_factory
+[app:app]
+paste.app_factory = neutron.api.v2.router:APIRouter.factory
+"""
+
+
+def write_config(path, *layers):
+    """Write an INI file from {section: {option: value}} dicts; later ones win."""
+    parser = configparser.ConfigParser(interpolation=None, default_section="")
+    for layer in layers:
+        parser.read_dict(layer)
+    with path.open("w") as file:
+        parser.write(file)
+    return path
+
+
+class Server:
+    def __init__(self, database_url, transport_url):
+        home = STATE / "neutron"
+        home.mkdir()
+        (home / "api-paste.ini").write_text(PASTE)
+        self.database_url = database_url
+        config = write_config(
+            home / "neutron.conf",
+            {
+                "DEFAULT": {
+                    "auth_strategy": "noauth",
+                    "api_paste_config": home / "api-paste.ini",
+                    "bind_host": "127.0.0.1",
+                    "core_plugin": "ml2",
+                    "service_plugins": "qos,trunk",
+                    "transport_url": transport_url,
+                    "state_path": home,
+                    "api_workers": 1,
+                    "rpc_workers": 1,
+                    "rpc_state_report_workers": 0,
+                    # Ports must bind while a test keeps the agent stopped.
+                    "agent_down_time": 86400,
+                    "dhcp_agent_notification": False,
+                    "notify_nova_on_port_status_changes": False,
+                    "notify_nova_on_port_data_changes": False,
+                },
+                "database": {"connection": database_url},
+                "oslo_concurrency": {"lock_path": home},
+                "quotas": {
+                    f"quota_{resource}": -1
+                    for resource in (
+                        "network",
+                        "subnet",
+                        "port",
+                        "security_group",
+                        "security_group_rule",
+                    )
+                },
+                "ml2": {
+                    "type_drivers": "flat,vlan,vxlan",
+                    "tenant_network_types": "vxlan",
+                    "mechanism_drivers": "openvswitch,l2population",
+                    "extension_drivers": "port_security,qos",
+                },
+                "ml2_type_vlan": {"network_vlan_ranges": "physnet"},
+            },
+        )
+        if (BIN / "neutron-server").exists():
+            self.rpc = Daemon("server", BIN / "neutron-server", "--config-file", config)
+            self.daemons = [self.rpc]
+        else:
+            self.rpc = Daemon(
+                "server-rpc", BIN / "neutron-rpc-server", "--config-file", config
+            )
+            env = {"OS_NEUTRON_CONFIG_DIR": home, "OS_NEUTRON_CONFIG_FILES": config}
+            api = Daemon("server-api", sys.executable, "-c", SERVE_API, env=env)
+            self.daemons = [api, self.rpc]
+
+    def create_schema(self):
+        run(sys.executable, "-c", CREATE_SCHEMA, self.database_url)
+
+    def start(self):
+        for daemon in self.daemons:
+            daemon.start()
+
+    def wait_until_ready(self):
+        self.daemons[0].wait_for(lambda: listening(9696), "the Neutron API")
+
+
+class Api:
+    URL = "http://127.0.0.1:9696/v2.0/"
+
+    def __init__(self):
+        self._segments = itertools.count(100)
+
+    def call(self, method, path, body=None):
+        reply = requests.request(method, self.URL + path, json=body, timeout=300)
+        if not reply.ok:
+            raise RuntimeError(f"{method} {path}: {reply.status_code} {reply.text}")
+        return next(iter(_without_links(reply.json()))) if reply.content else None
+
+    def get(self, path):
+        return self.call("GET", path)
+
+    def create(self, path, kind, **fields):
+        return self.call("POST", path, {kind: {"tenant_id": PROJECT, **fields}})
+
+    def update_port(self, port_id, **fields):
+        return self.call("PUT", f"ports/{port_id}", {"port": fields})
+
+    def network(self, kind="vxlan"):
+        """A network with one subnet. Its addresses exist in guests' namespaces only."""
+        provider = {
+            "provider:network_type": kind,
+            "provider:segmentation_id": next(self._segments),
+        }
+        if kind == "vlan":
+            provider["provider:physical_network"] = "physnet"
+        network = self.create("networks", "network", **provider)["id"]
+        self.create(
+            "subnets",
+            "subnet",
+            network_id=network,
+            cidr="198.18.0.0/16",
+            ip_version=4,
+            enable_dhcp=False,
+        )
+        return network
+
+    def security_group(self, remote=False):
+        """A group that admits pings: from anywhere, or from its members alone."""
+        group = self.create("security-groups", "security_group", name="ping")
+        rules = [{"direction": "ingress", "protocol": "icmp"}]
+        if remote:
+            rules[0]["remote_group_id"] = group["id"]
+        # The quick schema leaves new releases without their default rules.
+        if not group["security_group_rules"]:
+            rules.append({"direction": "egress"})
+        for rule in rules:
+            self.create(
+                "security-group-rules",
+                "security_group_rule",
+                security_group_id=group["id"],
+                ethertype="IPv4",
+                **rule,
+            )
+        return group["id"]
+
+    def qos_policy(self):
+        """A policy that makes both OVSDB rows and flows."""
+        policy = self.create("qos/policies", "policy", name="limit")["id"]
+        for kind, rule in {
+            "bandwidth_limit_rule": {"max_kbps": 100000, "direction": "ingress"},
+            "dscp_marking_rule": {"dscp_mark": 26},
+        }.items():
+            path = f"qos/policies/{policy}/{kind}s"
+            try:
+                self.call("POST", path, {kind: rule})
+            except RuntimeError:  # Older releases need the project that newer refuse.
+                self.create(path, kind, **rule)
+        return policy
+
+    def status(self, port_id):
+        return self.get(f"ports/{port_id}?fields=status")["status"]
+
+    def statuses(self):
+        ports = self.get("ports?fields=id&fields=status")
+        return {port["id"]: port["status"] for port in ports}
+
+    def agent(self, host):
+        """The host's agent, or None before its first report."""
+        with contextlib.suppress(IndexError):
+            return self.get(f"agents?host={host}")[0]
+
+
+def _without_links(document):
+    return (value for key, value in document.items() if not key.endswith("_links"))
