@@ -1,0 +1,1 @@
+"""What the subcommands share: exit codes, safe output and metrics."""
