@@ -1,0 +1,87 @@
+"""The neutron-ovs-fix command. It must start where Neutron cannot be imported."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from importlib import metadata
+from typing import Sequence
+
+from cliff import app, commandmanager
+
+from neutron_ovs_fix.reporting.status import Status
+from neutron_ovs_fix.reporting.text import printable
+
+#: Each is imported only when it is run, or when --help lists it.
+COMMANDS = {
+    "leaked-ports": "neutron_ovs_fix.leaks.command:LeakedPorts",
+}
+
+
+def _version() -> str:
+    try:
+        return metadata.version("neutron-ovs-fix")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    # Errors quote servers and files, and through them users.
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
+class App(app.App):
+    NAME = "neutron-ovs-fix"
+
+    def __init__(self) -> None:
+        manager = commandmanager.CommandManager("neutron_ovs_fix.cli")
+        for name, target in COMMANDS.items():
+            manager.commands[name] = metadata.EntryPoint(name, target, "")
+        super().__init__(
+            "Find and remove what OpenStack networking left behind.",
+            _version(),
+            manager,
+            deferred_help=True,
+        )
+        self.arguments: list[str] = []
+        self._concluded = False
+
+    def run(self, argv: list[str]) -> int:
+        self.arguments = _command_first(argv)
+        result = super().run(self.arguments)
+        # cliff exits 1 on an error. Here, 1 says that something was found.
+        return int(Status.UNKNOWN) if result == 1 and not self._concluded else result
+
+    def clean_up(self, cmd: object, result: int, err: BaseException | None) -> None:
+        self._concluded = err is None
+
+    def configure_logging(self) -> None:
+        super().configure_logging()
+        root = logging.getLogger()
+        if self.options.verbose_level < 2:
+            # Or the libraries would format every response for nobody to read.
+            root.setLevel(logging.INFO)
+        for handler in root.handlers:
+            handler.addFilter(_make_printable)
+
+    def interact(self) -> None:
+        self.parser.error(f"choose a command: {', '.join(COMMANDS)}")
+
+
+def _command_first(argv: list[str]) -> list[str]:
+    """Allow --os-cloud and its kin before the command, as `openstack` does."""
+    for index, word in enumerate(argv):
+        before = argv[index - 1] if index else ""
+        is_value = before.startswith("--os-") and "=" not in before
+        if (word in COMMANDS or word == "help") and not is_value:
+            return [word, *argv[:index], *argv[index + 1 :]]
+    return argv
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return App().run(list(sys.argv[1:] if argv is None else argv))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,218 @@
+"""neutron-ovs-fix leaked-ports"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from datetime import timedelta
+from pathlib import Path
+from typing import Callable, Sequence
+
+from neutron_ovs_fix.leaks import access, journal, reclaim
+from neutron_ovs_fix.leaks.classifier import Consent, Finding
+from neutron_ovs_fix.leaks.scan import scan
+from neutron_ovs_fix.leaks.summary import Summary, run_gauges
+from neutron_ovs_fix.reporting import metrics
+from neutron_ovs_fix.reporting.progress import progress_line
+from neutron_ovs_fix.reporting.report import Report
+from neutron_ovs_fix.reporting.status import Failure, Status
+
+LOG = logging.getLogger(__name__)
+
+COLUMNS = (
+    "ID",
+    "Project",
+    "Server",
+    "Device Owner",
+    "Addresses",
+    "Verdict",
+    "Needs",
+    "Result",
+    "Evidence",
+)
+_NEEDS = {
+    Consent.DELETE: "delete",
+    Consent.COMPUTE_PORTS: "include-compute-ports",
+    Consent.PORT_ID: "port",
+    Consent.NEVER: "",
+}
+
+
+class LeakedPorts(Report):
+    """Find the ports that Nova leaked, and reclaim them if asked.
+
+    Exits 0 if no leaked port remains, 1 if some do, 2 if it could not tell.
+    """
+
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser = super().get_parser(prog_name)
+        # No abbreviation may stand for --delete.
+        parser.allow_abbrev = False
+        _add_scan_options(parser)
+        _add_reclaim_options(parser)
+        self._login = access.Login(parser, getattr(self.app, "arguments", ()))
+        return parser
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        self._notes: list[tuple[int, str]] = []
+        gauges = None
+        try:
+            status = super().run(parsed_args)
+            gauges = self._summary.gauges()
+            return status
+        finally:
+            # On stderr and after the rows, so that stdout is only the chosen format.
+            for level, note in self._notes:
+                LOG.log(level, "%s", note)
+            if parsed_args.metrics_file:
+                gauges = gauges or run_gauges(Status.UNKNOWN)
+                metrics.write(parsed_args.metrics_file, gauges)
+
+    def take_action(
+        self, parsed_args: argparse.Namespace
+    ) -> tuple[Sequence[str], list[Sequence[str]]]:
+        args = parsed_args
+        acts = args.delete or args.detach
+        if not acts and (args.ports or args.include_compute_ports):
+            raise Failure(
+                "--port and --include-compute-ports need --delete or --detach."
+            )
+        # Let cliff refuse a wrong --column now, not once ports are gone.
+        self._generate_columns_and_selector(args, COLUMNS)
+
+        cloud = self._login.connect(args)
+        talkative = self.app.options.verbose_level == 1
+        with progress_line(self.app.stderr, talkative) as progress:
+            found = scan(cloud, timedelta(seconds=args.min_age), progress)
+            reclaimer = reclaim.Reclaimer(
+                cloud, found.context, args.detach, args.journal, args.max_deletions
+            )
+            if acts:
+                chosen = reclaim.select(
+                    found.findings, args.ports, args.include_compute_ports
+                )
+                reclaimer.run(chosen, progress)
+
+        summary = self._summary = Summary(found, reclaimer.results, reclaimer.errors)
+        self.status = summary.status
+        self._notes += [(logging.INFO, line) for line in summary.lines(cloud)]
+        if {reclaim.Result.DELETED, reclaim.Result.DETACHED} & {
+            *summary.results.values()
+        }:
+            self._notes.append((logging.INFO, f"Journal: {args.journal}"))
+        self._notes += [(logging.WARNING, line) for line in summary.warnings()]
+        return COLUMNS, [
+            _row(finding, summary.results.get(finding.port.id))
+            for finding in found.findings
+        ]
+
+
+def _row(finding: Finding, result: reclaim.Result | None) -> Sequence[str]:
+    port = finding.port
+    return (
+        port.id,
+        port.project_id,
+        port.device_id,
+        port.device_owner,
+        ",".join(port.addresses),
+        finding.verdict.value,
+        _NEEDS[finding.consent],
+        result.value if result else "",
+        finding.evidence,
+    )
+
+
+def _add_scan_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("scan")
+    scope = group.add_mutually_exclusive_group()
+    scope.add_argument(
+        "--project",
+        type=_not_empty,
+        metavar="<project>",
+        help="scan one project, by name or ID"
+        " (default: all for an admin, their own for a member)",
+    )
+    scope.add_argument(
+        "--all-projects",
+        action="store_true",
+        help="fail unless the credentials can scan all projects",
+    )
+    group.add_argument(
+        "--min-age",
+        type=_whole_number(0),
+        default=3600,
+        metavar="<seconds>",
+        help="leave a port alone until it and its server's deletion are this old"
+        " (default: %(default)s)",
+    )
+    group.add_argument(
+        "--page-size",
+        type=_whole_number(1),
+        default=1000,
+        metavar="<count>",
+        help="items to ask for in one request (default: %(default)s)",
+    )
+    group.add_argument(
+        "--metrics-file",
+        type=_not_empty,
+        metavar="<file>",
+        help="write Prometheus textfile metrics, also when the run fails",
+    )
+
+
+def _add_reclaim_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reclaim (without these, nothing is changed)")
+    action = group.add_mutually_exclusive_group()
+    action.add_argument("--delete", action="store_true", help="delete leaked ports")
+    action.add_argument(
+        "--detach",
+        action="store_true",
+        help="instead of deleting a port, clear its device ID and owner",
+    )
+    choice = group.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--port",
+        action="append",
+        default=[],
+        dest="ports",
+        metavar="<id>",
+        help="act on this leaked or review port and no other (repeatable)",
+    )
+    choice.add_argument(
+        "--include-compute-ports",
+        action="store_true",
+        help="also act on the compute:* ports of DELETED servers that were made after"
+        " their server and show no sign of a user, such as a name or a floating IP",
+    )
+    group.add_argument(
+        "--max-deletions",
+        type=_whole_number(1),
+        default=100,
+        metavar="<count>",
+        help="delete or detach at most this many ports (default: %(default)s)",
+    )
+    group.add_argument(
+        "--journal",
+        type=Path,
+        default=journal.default_path(),
+        metavar="<file>",
+        help="append each port's JSON here first (default: %(default)s)",
+    )
+
+
+def _whole_number(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) < 2**31):
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a whole number from {least} to {2**31 - 1}"
+            )
+        return int(text)
+
+    return parse
+
+
+def _not_empty(text: str) -> str:
+    # An unset shell variable must not widen a run to every project.
+    if not text.strip():
+        raise argparse.ArgumentTypeError("must not be empty")
+    return text

@@ -1,0 +1,112 @@
+"""What the command asks of Neutron."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from typing import Iterator, Sequence
+
+from neutron_ovs_fix.leaks.api import Service
+from neutron_ovs_fix.leaks.classifier import SUBPORT
+from neutron_ovs_fix.leaks.records import Json, Port
+from neutron_ovs_fix.reporting.status import Failure
+
+#: Keeps the URL within the 4 kB that uWSGI allows a request by default.
+_IDS_PER_REQUEST = 50
+
+
+class Attachments:
+    """The floating IPs and trunks that hang on ports. They bump no revision."""
+
+    def __init__(self) -> None:
+        #: By port ID or, where Neutron tells no more, by fixed address.
+        self._things: dict[str, set[str]] = collections.defaultdict(set)
+
+    def add_floating_ip(self, floating_ip: Json) -> None:
+        if floating_ip["port_id"]:
+            self._things[floating_ip["port_id"]].add("a floating IP")
+        for rule in floating_ip.get("port_forwardings", ()):
+            key = rule.get("internal_port_id") or rule["internal_ip_address"]
+            self._things[key].add("a port forwarding")
+
+    def add_trunk(self, trunk: Json) -> None:
+        self._things[trunk["port_id"]].add("a trunk")
+        for subport in trunk["sub_ports"]:
+            self._things[subport["port_id"]].add(SUBPORT)
+
+    def of(self, port: Port) -> tuple[str, ...]:
+        keys = (port.id, *port.addresses)
+        return tuple(sorted({t for key in keys for t in self._things.get(key, ())}))
+
+
+class Neutron:
+    def __init__(self, service: Service, admin: bool) -> None:
+        self._api = service
+        self._admin = admin
+
+    @functools.cached_property
+    def extensions(self) -> set[str]:
+        return {item["alias"] for item in self._api.get("/extensions")["extensions"]}
+
+    def outlines(self, project_id: str | None) -> Iterator[Json]:
+        """Every port, with only the fields that tell a suspect."""
+        fields = ["id", "device_id", "device_owner", "network_id"]
+        return self._api.listing("/ports", fields=fields, project_id=project_id)
+
+    def ports(self, ids: Sequence[str]) -> Iterator[Port]:
+        """Those of the ports that still exist."""
+        for start in range(0, len(ids), _IDS_PER_REQUEST):
+            batch = ids[start : start + _IDS_PER_REQUEST]
+            yield from map(Port.parse, self._api.listing("/ports", id=batch))
+
+    def show(self, port_id: str) -> Json | None:
+        found = self._api.find(f"/ports/{port_id}")
+        return found and found["port"]
+
+    def require_admin(self) -> None:
+        """Neutron does not refuse a non-admin's listing. It shortens it."""
+        ports = self._api.get("/ports", limit=1)["ports"]
+        if ports and "binding:host_id" not in ports[0]:
+            raise Failure(
+                "Nova takes these credentials for an admin's but Neutron does not,"
+                " so a scan would miss ports."
+            )
+
+    def attachments(self, project_id: str | None = None) -> Attachments:
+        found = Attachments()
+        if "trunk" in self.extensions:
+            for trunk in self._api.listing("/trunks", project_id=project_id):
+                found.add_trunk(trunk)
+        self._add_floating_ips(found, project_id=project_id)
+        return found
+
+    def attachments_of(self, port: Port) -> tuple[str, ...]:
+        found = self.attachments(port.project_id)
+        # An admin can give a port the floating IP of another project.
+        self._add_floating_ips(found, port_id=port.id)
+        return found.of(port)
+
+    def _add_floating_ips(self, found: Attachments, **query: str | None) -> None:
+        if "router" in self.extensions:
+            for floating_ip in self._api.listing("/floatingips", **query):
+                found.add_floating_ip(floating_ip)
+
+    def port_quota(self, project_id: str) -> tuple[int, int]:
+        """Ports used and ports allowed, -1 for any number."""
+        quota = self._api.get(f"/quotas/{project_id}/details")["quota"]["port"]
+        return quota["used"], quota["limit"]
+
+    def delete(self, port: Port) -> None:
+        self._api.send("DELETE", f"/ports/{port.id}", headers=_unchanged(port))
+
+    def detach(self, port: Port) -> None:
+        cleared: Json = {"device_id": "", "device_owner": ""}
+        if self._admin:
+            cleared["binding:host_id"] = None
+        self._api.send(
+            "PUT", f"/ports/{port.id}", headers=_unchanged(port), json={"port": cleared}
+        )
+
+
+def _unchanged(port: Port) -> dict[str, str]:
+    return {"If-Match": f"revision_number={port.revision}"}

@@ -1,0 +1,117 @@
+"""What Neutron says about a port and Nova about a server."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from datetime import datetime, timezone
+from typing import Any, Dict
+
+Json = Dict[str, Any]
+
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+#: Attributes that Nova leaves empty when it creates a port.
+_USER_MARKS = {
+    "name": "a name",
+    "tags": "tags",
+    "description": "a description",
+    "allowed_address_pairs": "allowed address pairs",
+    "extra_dhcp_opts": "DHCP options",
+    "qos_policy_id": "a QoS policy",
+    "trunk_details": "a trunk",
+}
+
+
+def could_be_novas(device_id: str, device_owner: str) -> bool:
+    """Whether a port with these may have been made for a Nova server."""
+    novas_owner = not device_owner or device_owner.startswith("compute:")
+    return novas_owner and bool(_UUID.fullmatch(device_id))
+
+
+def _time(text: str | None) -> datetime | None:
+    """Both services write UTC, with or without a Z and microseconds."""
+    if not text:
+        return None
+    return datetime.fromisoformat(text[:19]).replace(tzinfo=timezone.utc)
+
+
+@dataclasses.dataclass(frozen=True)
+class Port:
+    id: str
+    project_id: str
+    network_id: str
+    device_id: str
+    device_owner: str
+    mac: str
+    addresses: tuple[str, ...]
+    status: str
+    #: Empty also for a member, from whom Neutron hides it.
+    host: str
+    revision: int | None
+    created: datetime | None
+    updated: datetime | None
+    #: Signs that a user made or adopted the port, in words.
+    marks: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, port: Json) -> Port:
+        marks = [words for key, words in _USER_MARKS.items() if port.get(key)]
+        if not port["admin_state_up"]:
+            marks.append("its admin state down")
+        if not port["device_owner"]:
+            if port.get("dns_name"):
+                marks.append("a DNS name")
+            if port.get("binding:vnic_type", "normal") != "normal":
+                marks.append("a special VNIC type")
+        return cls(
+            id=port["id"],
+            project_id=port.get("project_id") or port["tenant_id"],
+            network_id=port["network_id"],
+            device_id=port["device_id"],
+            device_owner=port["device_owner"],
+            mac=port["mac_address"].lower(),
+            addresses=tuple(sorted(ip["ip_address"] for ip in port["fixed_ips"])),
+            status=port["status"],
+            host=port.get("binding:host_id") or "",
+            revision=port.get("revision_number"),
+            created=_time(port.get("created_at")),
+            updated=_time(port.get("updated_at") or port.get("created_at")),
+            marks=tuple(marks),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Server:
+    id: str
+    status: str
+    project_id: str = ""
+    created: datetime | None = None
+    #: Set only for a DELETED server.
+    deleted: datetime | None = None
+    #: Nova is working on it, and may be in the middle of adding a port.
+    busy: bool = False
+    macs: frozenset[str] = frozenset()
+    #: Nova knows that it exists, and nothing more.
+    in_down_cell: bool = False
+
+    @classmethod
+    def parse(cls, server: Json) -> Server:
+        if server["status"] == "UNKNOWN" and "name" not in server:
+            return cls(server["id"], "UNKNOWN", in_down_cell=True)
+        # "updated" is the deletion or later, so it errs on the safe side.
+        ended = server.get("OS-SRV-USG:terminated_at") or server["updated"]
+        return cls(
+            id=server["id"],
+            status=server["status"],
+            project_id=server["tenant_id"],
+            created=_time(server["created"]),
+            deleted=_time(ended) if server["status"] == "DELETED" else None,
+            busy=server["status"] == "BUILD"
+            or bool(server.get("OS-EXT-STS:task_state")),
+            macs=frozenset(
+                address["OS-EXT-IPS-MAC:mac_addr"].lower()
+                for addresses in server["addresses"].values()
+                for address in addresses
+            ),
+        )
