@@ -1,0 +1,1 @@
+"""A small compute cloud: Keystone, Glance, Placement, Nova and Neutron."""
