@@ -35,7 +35,7 @@ LOG = logging.getLogger(__name__)
 StockAgent = ovs_neutron_agent.OVSNeutronAgent
 
 
-class Agent(StockAgent):  # type: ignore[valid-type]
+class Agent(ovs_neutron_agent.OVSNeutronAgent):
     def __init__(
         self,
         bridge_classes: dict[str, Any],
@@ -136,7 +136,7 @@ class Agent(StockAgent):  # type: ignore[valid-type]
     def process_network_ports(self, port_info: Any, provisioning_needed: bool) -> Any:
         self._busy = True
         plan, reading = self._plan, self._reading
-        # Stock wires first, and so can delete the new holder's flows with the old one's.
+        # Stock wires first, and so deletes a new holder's flows with the old one's.
         released = self._release(plan, reading)
         admitted, abandoned = self._ledger.admit(plan, reading)
         for port_id in abandoned:

@@ -119,7 +119,6 @@ class Host(contextlib.ExitStack):
         return (
             self.server.status[port_id] == "ACTIVE"
             and self._vlans().get(port_id) == row.column("tag")
-            and self.extensions.ofports.get(port_id) == ofport
             and self.table.has(table=60, in_port=ofport)
             and (not filtered or self.table.has(reg5=ofport, dl_src=mac))
             and (not filtered or self.table.has(table=60, dl_dst=mac))
@@ -145,6 +144,12 @@ class Host(contextlib.ExitStack):
         found = {f"leaves {kind}" for kind in self.leftovers()}
         if self.dark():
             found.add("a live port is not wired")
+        if any(
+            self.extensions.ofports.get(port_id) != row.ofport[0]
+            for port_id, row in self.live().items()
+            if port_id not in self.dark()
+        ):
+            found.add("a live port loses its QoS")
         if self.table.bad_writes:
             found.add("writes flows for a bad ofport")
         return found
