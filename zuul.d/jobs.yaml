@@ -1,0 +1,61 @@
+- nodeset:
+    name: neutron-ovs-fix-bookworm
+    nodes:
+      - name: primary
+        label: debian-bookworm
+
+- job:
+    name: neutron-ovs-fix-tox
+    abstract: true
+    description: Run the tox environments named in ``tox_envlist``.
+    nodeset: neutron-ovs-fix-bookworm
+    timeout: 3600
+    run: playbooks/tox.yaml
+    post-run: playbooks/logs.yaml
+
+- job:
+    name: neutron-ovs-fix-lint
+    parent: neutron-ovs-fix-tox
+    description: Style, types, shell scripts and these files.
+    vars:
+      tox_envlist: lint,types
+
+- job:
+    name: neutron-ovs-fix-unit
+    parent: neutron-ovs-fix-tox
+    description: Unit and replay tests on the oldest release, Debian 12's and the newest.
+    vars:
+      tox_envlist: unit-n14,unit-n21,unit-n29,unit-debian12
+
+- job:
+    name: neutron-ovs-fix-unit-other-releases
+    parent: neutron-ovs-fix-tox
+    description: Unit and replay tests on the releases between.
+    vars:
+      tox_envlist: unit-n17,unit-n20,unit-n22,unit-n23,unit-n24,unit-n25,unit-n26,unit-n27,unit-n28
+
+- job:
+    name: neutron-ovs-fix-leaks
+    parent: neutron-ovs-fix-tox
+    description: leaked-ports against real Nova, Neutron and Keystone.
+    vars:
+      tox_envlist: leaks
+
+- job:
+    name: neutron-ovs-fix-churn
+    parent: neutron-ovs-fix-tox
+    description: A long seeded run of random port events and outages on real OVS.
+    timeout: 10800
+    vars:
+      tox_envlist: churn-n29
+
+- job:
+    name: neutron-ovs-fix-master
+    parent: neutron-ovs-fix-tox
+    description: Early warning that Neutron has moved a seam.
+    required-projects:
+      - openstack/neutron
+    vars:
+      tox_envlist: unit-nmaster,functional-nmaster
+      tox_environment:
+        NEUTRON_SOURCE: "{{ ansible_user_dir }}/src/opendev.org/openstack/neutron"

@@ -1,0 +1,21 @@
+- project:
+    check:
+      jobs: &every-change
+        - neutron-ovs-fix-lint
+        - neutron-ovs-fix-unit
+        - neutron-ovs-fix-functional-n21
+        - neutron-ovs-fix-functional-n29
+        - neutron-ovs-fix-leaks
+    gate:
+      jobs: *every-change
+    periodic:
+      jobs:
+        - neutron-ovs-fix-unit-other-releases
+        - neutron-ovs-fix-functional-n17
+        - neutron-ovs-fix-functional-n20
+        - neutron-ovs-fix-functional-n24
+        - neutron-ovs-fix-functional-n26
+        - neutron-ovs-fix-functional-n27
+        - neutron-ovs-fix-functional-n28
+        - neutron-ovs-fix-master
+        - neutron-ovs-fix-churn
