@@ -46,7 +46,7 @@ class Nova:
 
     def _record(self, server_id: str) -> Iterator[Server]:
         query = {"all_tenants": 1, "uuid": server_id, "changes-since": _EVER}
-        for server in self._api.get("/servers/detail", limit=2, **query)["servers"]:
+        for server in self._api.get("/servers/detail", limit=1, **query)["servers"]:
             if server["id"] != server_id:
                 raise Failure(
                     "Nova ignores the uuid filter for these credentials: they need"

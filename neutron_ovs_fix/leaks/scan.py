@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import datetime, timedelta, timezone
 from typing import Iterable, Iterator, TypeVar
 
@@ -23,77 +26,114 @@ class Scan:
 
 
 def scan(cloud: Cloud, min_age: timedelta, progress: Progress) -> Scan:
-    ports_seen = 0
-    ownerless: list[str] = []
-    #: Server -> (port, network) of each of its compute:* ports.
-    attached: dict[str, list[tuple[str, str]]] = {}
-    outlines = cloud.neutron.outlines(cloud.project_id)
-    for port in _counted(outlines, "Reading ports", progress):
-        ports_seen += 1
-        if not could_be_novas(port["device_id"], port["device_owner"]):
-            continue
-        if port["device_owner"]:
-            entry = (port["id"], port["network_id"])
-            attached.setdefault(port["device_id"], []).append(entry)
-        else:
-            ownerless.append(port["id"])
-
-    # After the ports, so that no port is newer than the list of servers.
-    live_ids = cloud.nova.live_ids(cloud.project_id)
-    live = set(_counted(live_ids, "Reading servers", progress))
-    orphans = [p for server in attached.keys() - live for p, _ in attached[server]]
-    suspects = cloud.neutron.ports(ownerless + orphans)
-    ports = [
-        port
-        for port in _counted(suspects, "Reading suspect ports", progress)
-        if could_be_novas(port.device_id, port.device_owner)
-    ]
-    servers = _servers_of(ports, live, cloud, progress)
-    attachments = cloud.neutron.attachments() if ports else Attachments()
-
-    cell_down = any(server.in_down_cell for server in servers.values())
-    if not cell_down and any(port.device_id not in servers for port in ports):
-        cell_down = cloud.nova.has_down_cell()
+    facts = _Facts(cloud, progress)
+    facts.gather()
+    cell_down = facts.cell_down()
     context = Context(datetime.now(timezone.utc), min_age, cloud.admin, cell_down)
-    findings = []
-    for suspect in sorted(ports, key=lambda p: (p.project_id, p.device_id, p.id)):
-        networks = [network for _, network in attached.get(suspect.device_id, ())]
-        facts = Suspect(
-            suspect,
-            servers.get(suspect.device_id),
-            attachments.of(suspect),
-            has_twin=suspect.network_id in networks,
-        )
-        finding = classify(facts, context)
-        if finding:
-            findings.append(finding)
-    return Scan(ports_seen, context, findings)
+    findings = [classify(suspect, context) for suspect in facts.suspects()]
+    return Scan(facts.ports_seen, context, list(filter(None, findings)))
 
 
-def _servers_of(
-    ports: list[Port], live: set[str], cloud: Cloud, progress: Progress
-) -> dict[str, Server]:
-    oldest_port: dict[str, datetime | None] = {}
-    for port in ports:
-        times = filter(None, [port.created, oldest_port.get(port.device_id)])
-        oldest_port[port.device_id] = min(times, default=None)
-    unlisted = {key: time for key, time in oldest_port.items() if key not in live}
-    records = _counted(cloud.nova.records(unlisted), "Finding their servers", progress)
-    servers = {server.id: server for server in records}
-    rest = oldest_port.keys() - servers.keys()
-    for server_id in _counted(rest, "Asking for the other servers", progress):
-        server = cloud.nova.show(server_id)
-        if server:
-            servers[server_id] = server
-        elif server_id in live:
-            # It was alive a moment ago. The next run will know more.
-            servers[server_id] = Server(server_id, "UNKNOWN", busy=True)
-    return servers
+class _Facts:
+    def __init__(self, cloud: Cloud, progress: Progress) -> None:
+        self._cloud = cloud
+        self._progress = progress
+        self.ports_seen = 0
+        self._ownerless: list[str] = []
+        #: Server -> (port, network) of each of its compute:* ports.
+        self._attached: dict[str, list[tuple[str, str]]] = {}
+        #: The suspects in full, and those of their servers that Nova knows.
+        self._ports: list[Port] = []
+        self._servers: dict[str, Server] = {}
+        self._attachments = Attachments()
+
+    def gather(self) -> None:
+        # Nova lists more slowly than Neutron, so both are read at once. That is safe:
+        # the list only clears ports, and a server that it misses is asked for by ID.
+        live: set[str] = set()
+        live_ids = self._cloud.nova.live_ids(self._cloud.project_id)
+        with _collecting(live_ids, live) as listing:
+            self._read_outlines()
+            self._investigate(self._ownerless)
+            while wait([listing], timeout=0.5).not_done:
+                self._progress(f"Reading servers: {len(live):,}")
+            listing.result()
+        unlisted = self._attached.keys() - live
+        self._investigate([p for server in unlisted for p, _ in self._attached[server]])
+        for server_id in {port.device_id for port in self._ports} & live:
+            # Alive a moment ago, and now not to be found. The next run will know more.
+            self._servers.setdefault(server_id, Server(server_id, "UNKNOWN", busy=True))
+        if self._ports:
+            self._attachments = self._cloud.neutron.attachments()
+
+    def cell_down(self) -> bool:
+        if any(server.in_down_cell for server in self._servers.values()):
+            return True
+        unexplained = any(port.device_id not in self._servers for port in self._ports)
+        return unexplained and self._cloud.nova.has_down_cell()
+
+    def suspects(self) -> Iterator[Suspect]:
+        for port in sorted(
+            self._ports, key=lambda p: (p.project_id, p.device_id, p.id)
+        ):
+            siblings = self._attached.get(port.device_id, ())
+            yield Suspect(
+                port,
+                self._servers.get(port.device_id),
+                self._attachments.of(port),
+                has_twin=any(network == port.network_id for _, network in siblings),
+            )
+
+    def _read_outlines(self) -> None:
+        outlines = self._cloud.neutron.outlines(self._cloud.project_id)
+        for port in self._counted(outlines, "Reading ports"):
+            self.ports_seen += 1
+            if not could_be_novas(port["device_id"], port["device_owner"]):
+                continue
+            if port["device_owner"]:
+                entry = (port["id"], port["network_id"])
+                self._attached.setdefault(port["device_id"], []).append(entry)
+            else:
+                self._ownerless.append(port["id"])
+
+    def _investigate(self, port_ids: list[str]) -> None:
+        """Fetch these ports, and then their servers."""
+        nova, neutron = self._cloud.nova, self._cloud.neutron
+        oldest_port: dict[str, datetime | None] = {}
+        for port in self._counted(neutron.ports(port_ids), "Reading suspect ports"):
+            if could_be_novas(port.device_id, port.device_owner):
+                self._ports.append(port)
+                times = filter(None, [port.created, oldest_port.get(port.device_id)])
+                oldest_port[port.device_id] = min(times, default=None)
+        for server in self._counted(nova.records(oldest_port), "Finding servers"):
+            self._servers[server.id] = server
+        rest = oldest_port.keys() - self._servers.keys()
+        for server_id in self._counted(rest, "Asking for other servers"):
+            shown = nova.show(server_id)
+            if shown:
+                self._servers[server_id] = shown
+
+    def _counted(self, items: Iterable[T], what: str) -> Iterator[T]:
+        self._progress(what)
+        for count, item in enumerate(items, 1):
+            if count < 100 or count % 100 == 0:
+                self._progress(f"{what}: {count:,}")
+            yield item
 
 
-def _counted(items: Iterable[T], what: str, progress: Progress) -> Iterator[T]:
-    progress(what)
-    for count, item in enumerate(items, 1):
-        if count < 100 or count % 100 == 0:
-            progress(f"{what}: {count:,}")
-        yield item
+@contextlib.contextmanager
+def _collecting(items: Iterable[T], into: set[T]) -> Iterator[Future[None]]:
+    """Fill a set in a thread, which stops when the block is left."""
+    left = threading.Event()
+
+    def collect() -> None:
+        for item in items:
+            if left.is_set():
+                return
+            into.add(item)
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(collect)
+        finally:
+            left.set()
