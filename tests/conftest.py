@@ -10,3 +10,8 @@ def pytest_addoption(parser):
         action="store_true",
         help="write down which recordings this release's stock agent gets wrong",
     )
+    parser.addoption(
+        "--audit-all",
+        action="store_true",
+        help="audit after every scenario, not only after a few",
+    )

@@ -14,6 +14,8 @@ from neutron_ovs_fix.reporting.text import printable
 
 #: Each is imported only when it is run, or when --help lists it.
 COMMANDS = {
+    "audit": "neutron_ovs_fix.audit.command:Audit",
+    "check": "neutron_ovs_fix.check.command:Check",
     "leaked-ports": "neutron_ovs_fix.leaks.command:LeakedPorts",
 }
 

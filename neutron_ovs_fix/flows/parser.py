@@ -1,0 +1,173 @@
+"""Read one line of `ovs-ofctl dump-flows`, in any OpenFlow version.
+
+python-ovs has a parser only from 3.0, later than many releases pin. This one reads just
+the fields that say whom a flow is for, and checks the shape of the rest.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+from typing import Any, Callable, NamedTuple, Union
+
+#: An ofport, or the name that ovs-ofctl prints for a port that exists.
+PortRef = Union[int, str]
+
+DEFAULT_PRIORITY = 32768
+_VLAN_BITS = 0xFFF
+
+
+class Actions(NamedTuple):
+    #: The first port that the packet is sent to.
+    output: PortRef | None = None
+    reg5: int | None = None
+    reg6: int | None = None
+    vlan: int | None = None
+
+
+class Flow(NamedTuple):
+    #: The priority and the match, as printed. With the table, the flow's identity.
+    match: str
+    action_text: str
+    actions: Actions
+    table: int = 0
+    priority: int = DEFAULT_PRIORITY
+    has_cookie: bool = False
+    expires: bool = False
+    # What it matches exactly. A masked field counts as not matched.
+    in_port: PortRef | None = None
+    reg5: int | None = None
+    reg6: int | None = None
+    vlan: int | None = None
+    source_mac: str | None = None
+    destination_mac: str | None = None
+    source_address: str | None = None
+
+    def __str__(self) -> str:
+        match = f"{self.match} " if self.match else ""
+        return f"table={self.table}, {match}actions={self.action_text}"
+
+
+def _number(text: str) -> int | None:
+    value, masked, _mask = text.partition("/")
+    number = int(value, 0)
+    return None if masked else number
+
+
+def _port(text: str) -> PortRef:
+    if not text:
+        raise ValueError(text)
+    return int(text) if text.isdecimal() else sys.intern(text.strip('"'))
+
+
+def _tci(text: str) -> int | None:
+    value, _, mask = text.partition("/")
+    whole = int(mask or "0xffff", 0) & _VLAN_BITS == _VLAN_BITS
+    return (int(value, 0) & _VLAN_BITS or None) if whole else None
+
+
+def _mac(text: str) -> str | None:
+    if not _MAC.fullmatch(text):
+        raise ValueError(text)
+    return None if "/" in text else sys.intern(text.lower())
+
+
+_MAC = re.compile(r"(?:/?[0-9a-f]{2}(?::[0-9a-f]{2}){5}){1,2}", re.I)
+_WORD = re.compile(r'(?:[^\s,"]+|"(?:[^"\\]|\\.)*"?)+')
+_NAME = re.compile(r"[a-z][a-z0-9_]*")
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+#: A field's name in a dump: its name in Flow, and how to read its value.
+_FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "table": ("table", int),
+    "priority": ("priority", int),
+    "cookie": ("has_cookie", lambda text: bool(int(text, 0))),
+    "hard_timeout": ("expires", lambda text: bool(int(text))),
+    "idle_timeout": ("expires", lambda text: bool(int(text))),
+    "in_port": ("in_port", _port),
+    "reg5": ("reg5", _number),
+    "reg6": ("reg6", _number),
+    "dl_vlan": ("vlan", _number),
+    "vlan_tci": ("vlan", _tci),
+    "dl_src": ("source_mac", _mac),
+    "dl_dst": ("destination_mac", _mac),
+    "nw_src": ("source_address", sys.intern),
+    "arp_spa": ("source_address", sys.intern),
+    "ipv6_src": ("source_address", sys.intern),
+}
+_STATISTICS = re.compile(
+    r"\b(?:duration=[\d.]+s|(?:n_(?:offload_)?(?:packets|bytes)|idle_age|hard_age)=\d+),"
+)
+_NOT_MATCH = {
+    *("cookie", "table", "hard_timeout", "idle_timeout", "importance"),
+    *("duration", "n_packets", "n_bytes", "idle_age", "hard_age"),
+    *("send_flow_rem", "check_overlap", "reset_counts"),
+    *("no_packet_counts", "no_byte_counts"),
+}
+
+_OUTPUT = re.compile(r'(?:^|,)output:("(?:[^"\\]|\\.)*"|[^,\[]+)(?=,|$)')
+#: OpenFlow 1.0 and 1.1 say load and mod_vlan_vid where later versions say set_field.
+_SET = re.compile(
+    r"(?:^|,)(?:(?:load|set_field):(\w+)->(?:NXM_NX_|OXM_OF_)?(reg[56]|vlan_vid)"
+    r"(?:\[\])?|(?:mod|set)_vlan_vid:(\w+))(?=,|$)",
+    re.I,
+)
+
+
+def parse(line: str) -> Flow:
+    """Raises ValueError, which says what is wrong with the line."""
+    head, found, action_text = line.partition("actions=")
+    if not found:
+        raise ValueError("it has no 'actions='")
+    head = _STATISTICS.sub("", head)
+    words = _WORD.findall(head) if '"' in head else head.replace(",", " ").split()
+    match, fields = [], {}
+    for word in words:
+        is_match, name, value = _read_word(word)
+        if is_match:
+            match.append(word)
+        if value is not None:
+            fields[name] = value
+    return Flow(",".join(match), *_read_actions(action_text.strip()), **fields)
+
+
+# A host's flows repeat a few words and action lists for each port.
+@functools.lru_cache(maxsize=1 << 16)
+def _read_word(word: str) -> tuple[bool, str, Any]:
+    key, has_value, text = word.partition("=")
+    if not _NAME.fullmatch(key) or (has_value and not text):
+        raise ValueError(f"{word[:40]!r} is not a field of a flow")
+    if key not in _FIELDS:
+        return key not in _NOT_MATCH, key, None
+    name, read = _FIELDS[key]
+    try:
+        return key not in _NOT_MATCH, name, read(text)
+    except ValueError:
+        raise ValueError(f"{text[:40]!r} is not a value for {key}") from None
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _read_actions(text: str) -> tuple[str, Actions]:
+    bare = _QUOTED.sub("name", text)
+    if "actions=" in bare:
+        raise ValueError("two flows have run together")
+    if (
+        not bare
+        or bare.endswith((",", ":", "-", ">"))
+        or '"' in bare
+        or bare.count("(") != bare.count(")")
+        or bare.count("[") != bare.count("]")
+    ):
+        raise ValueError("its actions are cut short")
+    if len(bare.split()) > 1:
+        raise ValueError("something follows its actions")
+    values = {}
+    for value, field, vlan in _SET.findall(bare):
+        values[field.lower() or "vlan_vid"] = int(value or vlan, 0)
+    output = _OUTPUT.search(text)
+    return text, Actions(
+        _port(output.group(1)) if output else None,
+        values.get("reg5"),
+        values.get("reg6"),
+        values.get("vlan_vid", 0) & _VLAN_BITS or None,
+    )

@@ -1,0 +1,180 @@
+"""The audit names what a Trial sees stock leak, no more, and nothing after our agent.
+
+The tests share one host, and each starts the agent that it needs if the other runs.
+"""
+
+import json
+import re
+import shlex
+import signal
+import subprocess
+
+import pytest
+
+from tests.sandbox.audit import AUDIT, audit, command, expect_silent_audit, save_dumps
+from tests.sandbox.processes import run
+from tests.sandbox.scenarios import CLEAN, SCENARIOS, Bench, Trial
+
+#: Every release leaks in the second, and the third leaves a local VLAN alone.
+FEW = ("detach_with_qos", "dead_monitor", "update_race")
+AT_ONCE = ("--wait", "0")
+
+
+def pytest_generate_tests(metafunc):
+    everything = metafunc.config.getoption("--audit-all")
+    if "stock_scenario" in metafunc.fixturenames:
+        metafunc.parametrize("stock_scenario", SCENARIOS if everything else FEW)
+    if "our_scenario" in metafunc.fixturenames:
+        metafunc.parametrize("our_scenario", SCENARIOS if everything else FEW[:1])
+
+
+@pytest.fixture(scope="module")
+def shared(cloud):
+    host = cloud.host()
+    yield Bench(host.start("stock"))
+    host.stop()
+
+
+def running(bench, kind):
+    agent = bench.host.agent
+    if agent.kind != kind or not agent.running:
+        agent.stop(signal.SIGKILL)
+        bench.host.start(kind)
+        bench.swept()
+    return bench
+
+
+def named(host, *kinds):
+    """What the audit lists, with flows as Switch.flows() has them."""
+    found = audit(host, "--long", *AT_ONCE)
+    assert found.status == bool(found.rows), found.stderr
+    return {
+        f"{row['Where']} {row['Leftover']}".replace("table=0, ", "")
+        for row in found.rows
+        if row["Kind"].endswith(kinds)
+    }
+
+
+def test_it_names_what_stock_leaks(shared, stock_scenario):
+    host = running(shared, "stock").host
+    flows, rows = named(host, "flow"), named(host, "qos_row")
+    trial = Trial(shared)
+    SCENARIOS[stock_scenario](trial)
+    outcome = trial.outcome()
+    print(outcome)
+
+    assert named(host, "flow") == (flows - outcome.flows_lost) | outcome.flows_left
+    assert len(named(host, "qos_row")) == len(rows) + outcome.qos_rows_left
+    findings = audit(host, *AT_ONCE).rows
+    for guest in trial.guests:
+        its_own = [flow for flow in outcome.flows_left if guest.mac in flow]
+        assert sum(guest.mac in row["MAC"] for row in findings) == bool(its_own)
+    shared.swept()  # Or a sweep that is still due would fall into the next Trial.
+
+
+@pytest.fixture(scope="module")
+def deserted(shared):
+    """With no agent, one guest has been unplugged and another has lost its device."""
+    trial = Trial(running(shared, "stock"))
+    gone = trial.boot(alone=True, qos_policy_id=trial.api.qos_policy())
+    stuck = trial.boot()
+    gone.number, stuck.number = gone.ofport, stuck.ofport
+    trial.agent.stop(signal.SIGKILL)
+    gone.unplug()
+    stuck.lose_device()
+    yield trial.host, gone, stuck
+    trial.host.switch.vsctl("--if-exists", "del-port", stuck.name)
+
+
+def row_of(rows, guest):
+    (row,) = (row for row in rows if guest.mac in row["MAC"])
+    return row
+
+
+def test_findings_name_their_port_and_nothing_changes(deserted, tmp_path):
+    host, gone, stuck = deserted
+    before = host.switch.flows(), host.switch.vsctl("show"), host.switch.qos_rows()
+    metrics = tmp_path / "audit.prom"
+    found = audit(host, *AT_ONCE, "--metrics-file", str(metrics))
+
+    assert found.status == 1
+    for guest in (gone, stuck):
+        row = row_of(found.rows, guest)
+        assert (row["Address"], row["OFPort"]) == (guest.address, str(guest.number))
+        assert row["Stuck"] == (guest is stuck)
+    assert row_of(found.rows, stuck)["Port"] == stuck.name
+    assert 'neutron_ovs_fix_audit_leftovers{kind="stuck_row"} 1' in metrics.read_text()
+    after = host.switch.flows(), host.switch.vsctl("show"), host.switch.qos_rows()
+    assert after == before
+
+
+def test_saved_dumps_say_the_same(deserted, tmp_path):
+    host = deserted[0]
+    folder = save_dumps(host, tmp_path)
+    rows = json.loads(run(*AUDIT, folder, "--format", "json", check=False))
+    assert rows
+    assert rows == audit(host, *AT_ONCE).rows
+
+
+def test_a_user_goes_through_the_root_helper(deserted, tmp_path):
+    host = deserted[0]
+    helper, log, config = (tmp_path / name for name in ("helper", "log", "user.conf"))
+    helper.write_text(f'#!/bin/sh\necho "$1" >> {log}\nexec "$@"\n')
+    helper.chmod(0o755)
+    config.write_text(f"[AGENT]\nroot_helper = {helper}\n")
+    # Another user ID with the same rights to files: the interpreter may be under /root.
+    as_user = ("unshare", "--map-user=1000")
+    found = audit(host, *AT_ONCE, "--config-file", str(config), prefix=as_user)
+    assert found.status == 1, found.stderr
+    assert set(log.read_text().split()) == {"ovs-ofctl"}
+
+
+def test_what_mends_between_the_two_looks_is_no_finding(deserted):
+    host, gone, stuck = deserted
+    newcomer = host.guest(stuck.port["network_id"])
+    newcomer.add_row()
+    assert row_of(audit(host, *AT_ONCE).rows, newcomer)["Stuck"]
+
+    with subprocess.Popen(**command(host, "--wait", "2", "--verbose")) as process:
+        next(line for line in process.stderr if "Looking again" in line)
+        process.send_signal(signal.SIGSTOP)
+        try:
+            newcomer.regain_device()
+        finally:
+            process.send_signal(signal.SIGCONT)
+        rows = json.loads(process.communicate()[0])
+    newcomer.unplug()
+    assert row_of(rows, gone)
+    assert not any(newcomer.mac in row["MAC"] for row in rows)
+
+
+def test_it_cannot_tell_without_open_vswitch(deserted, tmp_path):
+    host = deserted[0]
+    for daemon in (host.switch.daemon, host.switch.database):
+        with daemon.frozen():
+            found = audit(host, "--timeout", "1")
+        assert (found.status, found.rows) == (2, [])
+        assert "no answer in 1 s" in found.stderr
+
+    config = tmp_path / "other.conf"
+    config.write_text("[ovs]\nintegration_bridge = br-other\n")
+    found = audit(host, "--config-file", str(config))
+    assert found.status == 2
+    assert "no bridge br-other" in found.stderr
+
+
+def test_the_cures_work(shared, deserted):
+    host = deserted[0]
+    for row in audit(host, *AT_ONCE).rows:
+        for cure in re.findall(r"ovs-vsctl .*", row["Cure"]):
+            host.switch.run(*shlex.split(cure))
+    assert named(host, "row") == set()
+    assert named(host, "flow")
+    running(shared, "fix")
+    expect_silent_audit(host)
+
+
+def test_nothing_after_our_agent(shared, our_scenario):
+    outcome = running(shared, "fix").run(SCENARIOS[our_scenario])
+    assert outcome == CLEAN, str(outcome)
+    expect_silent_audit(shared.host)
