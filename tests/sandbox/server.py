@@ -70,6 +70,8 @@ class Server:
                     "service_plugins": "qos,trunk",
                     "transport_url": transport_url,
                     "state_path": home,
+                    # Off by default in old releases.
+                    "allow_overlapping_ips": True,
                     "api_workers": 1,
                     "rpc_workers": 1,
                     "rpc_state_report_workers": 0,

@@ -1,4 +1,4 @@
-"""The report's race is really provoked: stock loses it every time."""
+"""The report's race is really provoked: stock loses it wherever it can."""
 
 from importlib import metadata
 
@@ -6,14 +6,28 @@ from packaging.version import Version
 
 from tests.sandbox.scenarios import CLEAN, SCENARIOS, Bench
 
+#: The first release with Neutron's fix for bug 1992109.
+FIXED = Version("22")
+#: The first release that ignores a delete event at ofport -1.
+REGRESSED = Version("28.0.1")
 
-def test_stock_and_the_report_race(new_host):
+
+def test_stock_on_a_detach_and_on_the_report_race(new_host):
     release = Version(metadata.version("neutron"))
-    has_upstream_fix = Version("22") <= release < Version("28.0.1")
     bench = Bench(new_host().start("stock"))
+
+    detach = bench.run(SCENARIOS["detach"])
+    print(f"stock {release}, detach: {detach}")
+    if release < REGRESSED:
+        assert detach == CLEAN
+    else:
+        assert detach.still_active
+        assert any(flow.startswith("br-int") for flow in detach.flows_left)
+
     for _attempt in range(2):
-        outcome = bench.run(SCENARIOS["report_race"])
-        if has_upstream_fix:
-            assert outcome == CLEAN
+        race = bench.run(SCENARIOS["report_race"])
+        print(f"stock {release}, report_race: {race}")
+        if FIXED <= release < REGRESSED:
+            assert race == CLEAN
         else:
-            assert any(flow.startswith("br-tun") for flow in outcome.flows_left)
+            assert any(flow.startswith("br-tun") for flow in race.flows_left)

@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
+from neutron_ovs_fix.agent import compat
 from neutron_ovs_fix.agent.agent import Agent, StockAgent
 from neutron_ovs_fix.simulation import replay
 
@@ -30,6 +32,19 @@ def test_our_agent(path):
 def test_stock(path, stock_verdict):
     failures = replay.failures(StockAgent, read(path))
     stock_verdict(path.name, set().union(*(f.problems for f in failures)))
+
+
+def test_stock_on_the_report_as_it_happened():
+    """An iteration between the two lines, and no race within one."""
+    schedule = replay.Timing.SAME, replay.Timing.NEXT
+    problems = replay.replay(StockAgent, read(REPORT), schedule)
+    release = Version(compat.release())
+    if release.major == 14:
+        assert problems == {"leaves local VLAN"}
+    elif release < Version("28.0.1"):
+        assert problems == set()
+    else:
+        assert {"leaves flows", "leaves ACTIVE status"} <= problems
 
 
 def test_the_report_is_replayed_with_every_timing():
