@@ -1,5 +1,10 @@
 """The message queue and the database."""
 
+import json
+import os
+
+import kombu
+
 from tests.sandbox import isolation
 from tests.sandbox.processes import STATE, Daemon, listening, run
 
@@ -37,6 +42,24 @@ class RabbitMQ(Daemon):
 
     def wait_until_ready(self):
         self.wait_for(lambda: listening(5672), "RabbitMQ to listen")
+
+    def queues(self):
+        """The names of the queues that somebody consumes."""
+        listing = run(
+            *("/usr/lib/rabbitmq/bin/rabbitmqctl", "-s", "list_queues"),
+            *("name", "consumers"),
+            env={**os.environ, **self.env},
+        )
+        rows = map(str.split, listing.splitlines())
+        return {name for name, consumers in rows if int(consumers)}
+
+    def take(self, name):
+        """Empty a queue of oslo.messaging's, and return its messages."""
+        with kombu.Connection(self.url().replace("rabbit", "amqp")) as connection:
+            channel = connection.channel()
+            channel.queue_declare(name, auto_delete=False)
+            messages = iter(lambda: channel.basic_get(name, no_ack=True), None)
+            return [json.loads(json.loads(m.body)["oslo.message"]) for m in messages]
 
 
 class MariaDB(Daemon):

@@ -84,6 +84,7 @@ class Host:
                 "neutron.agent.resource_cache=DEBUG,oslo.privsep.daemon=ERROR",
             },
             "oslo_concurrency": {"lock_path": self.home},
+            "oslo_messaging_notifications": {"driver": "messagingv2"},
             "agent": {
                 "root_helper": "env",
                 "extensions": "qos",
@@ -107,8 +108,11 @@ class Host:
         run("ip", "-n", self.name, "-batch", "-", input="\n".join(commands) + "\n")
 
     def start(self, kind=None, script=None):
-        """Start the agent, and wait for its first iteration and its first report."""
         self.agent.start(kind, script)
+        return self.wait_until_ready()
+
+    def wait_until_ready(self):
+        """Wait for the agent's first iteration and its first report."""
         self.agent.wait_for_line(COMPLETED)
         self.agent.wait_for(lambda: self.api.agent(self.name), "a state report")
         return self

@@ -1,5 +1,10 @@
 """A guest: a Neutron port, a device, an OVS row and a namespace to ping from."""
 
+import contextlib
+import re
+import signal
+import subprocess
+
 from tests.sandbox.processes import run, wait_for
 
 
@@ -8,6 +13,7 @@ class Guest:
         self.host = host
         self.port = port
         self.id = port["id"]
+        self.network = port.get("network_id")
         self.mac = port["mac_address"]
         self.address = port["fixed_ips"][0]["ip_address"]
         self.name = f"tap{self.id[:11]}"
@@ -94,6 +100,27 @@ class Guest:
     def reaches(self, other):
         command = self.ping(other, "-c1", "-i0.2", "-w3")
         return "bytes from" in run(*command, check=False)
+
+    @contextlib.contextmanager
+    def pinging(self, other):
+        """Ping 20 times a second meanwhile. Yields a list that gets the lost pings."""
+        lost = []
+        log = self.host.home / "ping.log"
+
+        def answered():
+            return {int(n) for n in re.findall(r"icmp_seq=(\d+) ttl", log.read_text())}
+
+        with log.open("w") as output:
+            ping = subprocess.Popen(self.ping(other, "-n", "-i0.05"), stdout=output)
+        try:
+            first = min(wait_for(answered, "a first answer"))
+            yield lost
+            last = max(answered())
+            wait_for(lambda: max(answered()) > last + 1, "a last answer")
+        finally:
+            ping.send_signal(signal.SIGINT)
+            ping.wait()
+        lost += sorted(set(range(first, max(answered()))) - answered())
 
 
 class HybridGuest(Guest):

@@ -83,19 +83,18 @@ class Trial:
         self.agent.settle()
         return guest
 
-    def expect_live(self, guest):
-        """The guest is ACTIVE, and passes traffic both ways."""
+    def expect_live(self, *guests):
+        """Each guest is ACTIVE, and passes traffic both ways."""
         witness = self.bench.witnesses[0]
 
-        def live():
+        def live(guest):
             return (
                 guest.status == "ACTIVE"
                 and guest.reaches(witness)
                 and witness.reaches(guest)
             )
 
-        if not self._at_rest(live, True):
-            self._dark.append(guest)
+        self._dark += self._at_rest(lambda: [g for g in guests if not live(g)], [])
 
     def outcome(self):
         return self._at_rest(self._measure, CLEAN)

@@ -83,6 +83,6 @@ class Switch:
             for table in ("QoS", "Queue")
         )
 
-    def connections(self):
+    def connections(self, *match):
         """The datapath's conntrack entries."""
-        return self.run("ovs-appctl", "dpctl/dump-conntrack").splitlines()
+        return self.run("ovs-appctl", "dpctl/dump-conntrack", *match).splitlines()

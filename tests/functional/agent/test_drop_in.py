@@ -1,0 +1,101 @@
+"""Seen from outside, our script is stock's."""
+
+import re
+import signal
+import subprocess
+from importlib import metadata
+
+import pytest
+
+from tests.sandbox.agent import SCRIPTS
+from tests.sandbox.processes import run
+from tests.sandbox.server import BIN
+
+
+#: With threads, stock's process outlives its loop until it is killed. So does ours.
+EXITS = int(metadata.version("neutron").split(".")[0]) < 27
+
+
+def appearance(host, kind):
+    """Run an agent, and note everything that a deployment may depend on."""
+    logs = host.home / kind
+    logs.mkdir()
+    agent = host.agent
+    agent.arguments[2:] = ["--log-dir", str(logs)]
+    host.start(kind)
+    guest = host.boot(host.api.network())
+    report = host.api.agent(host.name)
+    title = run("ps", "-ww", "-o", "args=", agent.process.pid)
+    tables = host.run("iptables-save").replace(guest.id[:10], "PORT")
+    seen = {
+        "title": title.replace(str(logs), "LOGS"),
+        "log files": [path.name for path in logs.iterdir()],
+        "chains": set(re.findall(r"^:(neutron\S+)", tables, re.M)),
+        "queues": {
+            re.sub("[0-9a-f]{32}", "ID", name) for name in host.cloud.queue.queues()
+        },
+        "binary": (report["binary"], report["agent_type"]),
+    }
+    guest.unplug()
+    agent.process.send_signal(signal.SIGHUP)
+    agent.wait_for_line("Agent caught SIGHUP")
+    agent.settle()
+    agent.process.send_signal(signal.SIGTERM)
+    agent.wait_for_line("Agent caught SIGTERM")
+    if EXITS:
+        seen["exit code"] = agent.process.wait(timeout=180)
+    agent.stop(signal.SIGKILL)
+    return seen
+
+
+def test_names_and_signals(new_host):
+    host = new_host(
+        {
+            "DEFAULT": {"use_stderr": True},
+            "securitygroup": {"firewall_driver": "iptables_hybrid"},
+        }
+    )
+    ours = appearance(host, "fix")
+    assert ours["log files"] == ["neutron-openvswitch-agent.log"]
+    assert "neutron-openvswi-sg-fallback" in ours["chains"]
+    assert any(name.endswith(host.name) for name in ours["queues"])
+    assert ours == appearance(host, "stock")
+
+
+@pytest.mark.parametrize(
+    ("argument", "code"), [("--no-such-flag", 2), ("--config-file=/missing.conf", 1)]
+)
+def test_bad_arguments_end_both_alike(argument, code):
+    ours, stocks = (
+        subprocess.run([SCRIPTS[kind], argument], capture_output=True)
+        for kind in ("fix", "stock")
+    )
+    assert ours.returncode == stocks.returncode == code
+    assert ours.stderr.splitlines()[-1] == stocks.stderr.splitlines()[-1]
+
+
+def test_a_host_with_no_ports_is_swept_and_other_bridges_work(new_host, kind):
+    host = new_host()
+    switch = host.switch
+    switch.add_bridge("br-int", "fail_mode=secure")
+    switch.add_bridge("br-ex", "external_ids:bridge-id=br-ex")
+    # Neutron's tables end at 94. Anything beyond belongs to somebody else.
+    for table in (71, 94, 200):
+        flow = f"table={table},cookie={table},dl_dst=02:00:00:00:00:05,actions=drop"
+        switch.run("ovs-ofctl", "-O", "OpenFlow13", "add-flow", "br-int", flow)
+    host.start(kind)
+    host.agent.wait_for_line("Cleaning stale br-tun flows")
+    left = switch.dump("br-int", "dl_dst=02:00:00:00:00:05")
+    assert re.findall(r"table=(\d+)", "".join(left)) == ["200"]
+
+    guest = host.guest(host.api.network())
+    guest.bridge = "br-ex"
+    guest.plug().wait_for_status("ACTIVE")
+    guest.unplug()
+    guest.wait_for_status("DOWN")
+
+
+def test_oslo_config_generator_knows_the_options():
+    sample = run(BIN / "oslo-config-generator", "--namespace", "neutron_ovs_fix")
+    assert "[ovs_fix]" in sample
+    assert "#wake_on_change = true" in sample

@@ -1,0 +1,142 @@
+"""Kinds of port that must keep working, and what else a port holds."""
+
+import pytest
+
+from tests.sandbox.audit import expect_silent_audit
+from tests.sandbox.guest import Guest
+from tests.sandbox.processes import wait_for
+from tests.sandbox.scenarios import CLEAN, Trial
+
+
+@pytest.fixture
+def trial(bench):
+    return Trial(bench)
+
+
+def expect_clean(trial):
+    outcome = trial.outcome()
+    assert outcome == CLEAN, str(outcome)
+
+
+def test_router_and_dhcp_ports(trial):
+    guests = [
+        trial.guest(device_owner=owner, security_groups=[]).plug()
+        for owner in ("network:router_interface", "network:dhcp")
+    ]
+    trial.expect_live(*guests)
+    expect_silent_audit(trial.host)
+    for guest in guests:
+        guest.detach()
+    expect_clean(trial)
+
+
+def test_a_stale_second_row_with_the_same_id(trial):
+    guest = trial.boot()
+    twin = Guest(trial.host, guest.port)
+    twin.name = "zzz-sorts-last"
+    twin.add_row()
+    trial.api.update_port(guest.id, name="updated")
+    trial.expect_live(guest)
+    twin.delete_row()
+    trial.expect_live(guest)
+    guest.unplug()
+    expect_clean(trial)
+
+
+def test_api_delete_before_the_detach(trial):
+    victim = trial.boot(alone=True)
+    trial.api.call("DELETE", f"ports/{victim.id}")
+    trial.agent.settle()
+    victim.detach()
+    expect_clean(trial)
+
+
+def test_qos_follows_a_move_to_another_ofport(trial):
+    guest = trial.boot(qos_policy_id=trial.api.qos_policy())
+    switch = trial.host.switch
+    rows = switch.qos_rows()
+    switch.vsctl("set", "Interface", guest.name, "ofport_request=900")
+    trial.expect_live(guest)
+    marking = [flow for flow in switch.flows() if "->ip_dscp" in flow]
+    assert marking
+    assert all("in_port=900" in flow for flow in marking)
+    assert switch.qos_rows() == rows
+    guest.unplug()
+    expect_clean(trial)
+
+
+def test_a_row_without_a_device_gives_up_its_vlan(trial):
+    victim = trial.boot(alone=True)
+    victim.lose_device()
+    trial.agent.settle()
+    tag = trial.host.switch.vsctl("get", "Port", victim.name, "tag")
+    victim.delete_row()
+    assert tag == "4095"
+    expect_clean(trial)
+
+
+def test_connections_of_a_removed_port_go_and_no_others(trial):
+    def entries(guest):
+        table = trial.host.switch.connections()
+        return {entry for entry in table if f"={guest.address}," in entry}
+
+    one, other = trial.bench.witnesses
+    victim = trial.boot()
+    assert victim.reaches(one)
+    assert one.reaches(victim)
+    assert one.reaches(other)
+    theirs = entries(other)
+    assert theirs
+    assert entries(victim)
+    victim.detach()
+    trial.agent.settle()
+    assert entries(victim) == set()
+    # Older ones may have timed out; the one just made has 30 s.
+    assert entries(other) & theirs
+    expect_clean(trial)
+
+
+def test_a_freed_vlan_keeps_no_connections(trial):
+    network = trial.api.network()
+    pair = [trial.host.boot(network) for _ in range(2)]
+    zone = trial.host.switch.vsctl("get", "Port", pair[0].name, "tag")
+    wait_for(lambda: pair[0].reaches(pair[1]), "the pair to reach each other")
+
+    def entries():
+        return trial.host.switch.connections(f"zone={zone}")
+
+    assert entries()
+    with trial.agent.paused():
+        for guest in pair:
+            guest.detach()
+    for guest in pair:
+        guest.wait_for_status("DOWN")
+    trial.agent.settle()
+    assert entries() == []
+    expect_clean(trial)
+
+
+def test_a_repair_is_logged_counted_and_notified(trial):
+    def count():
+        report = trial.api.agent(trial.host.name)["configurations"]
+        return report["repairs"]["device_lost"]
+
+    ordinary, victim = trial.boot(), trial.boot()
+    queue = trial.host.cloud.queue
+    queue.take("notifications.info")
+    before = count()
+    ordinary.unplug()
+    victim.lose_device()
+    wait_for(lambda: count() == before + 1, "the state report")
+    sent = wait_for(lambda: queue.take("notifications.info"), "a notification")
+    victim.delete_row()
+    expect_clean(trial)
+
+    assert trial.agent.repairs(victim.id) == ["device_lost"]
+    assert trial.agent.repairs(ordinary.id) == []
+    assert [(message["event_type"], message["payload"]) for message in sent] == [
+        (
+            "ovs_fix.port.repair",
+            {"host": trial.host.name, "port_id": victim.id, "reason": "device_lost"},
+        )
+    ]
