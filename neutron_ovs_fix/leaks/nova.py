@@ -30,7 +30,9 @@ class Nova:
     def live_ids(self, project_id: str | None) -> Iterator[str]:
         """A server's absence from these means nothing. Its presence does."""
         scope = {"all_tenants": 1, "project_id": project_id} if self._admin else {}
-        return (server["id"] for server in self._api.listing("/servers", **scope))
+        # The default order has no index, so Nova would sort all servers for each page.
+        servers = self._api.listing("/servers", sort_key="uuid", **scope)
+        return (server["id"] for server in servers)
 
     def show(self, server_id: str) -> Server | None:
         found = self._api.find(f"/servers/{server_id}")
