@@ -10,7 +10,7 @@ import openstack
 from keystoneauth1 import exceptions
 
 from neutron_ovs_fix.leaks import nova
-from neutron_ovs_fix.leaks.api import HttpError, Service
+from neutron_ovs_fix.leaks.api import Service
 from neutron_ovs_fix.leaks.neutron import Neutron
 from neutron_ovs_fix.reporting.status import Failure
 
@@ -61,11 +61,12 @@ def _open(connection: Any, args: argparse.Namespace) -> Cloud:
             "These credentials are not scoped to a project. Nova refuses such a token"
             " and Neutron shows it no ports: log in to a project, as admin or member."
         )
-    compute = Service(
+    compute = Service.of(
         "Nova", connection.compute, args.page_size, microversion=nova.MICROVERSION
     )
-    admin = "admin" in map(str.lower, token.role_names) and _sees_all_servers(compute)
-    neutron = Neutron(Service("Neutron", connection.network, args.page_size), admin)
+    has_role = "admin" in map(str.lower, token.role_names)
+    admin = has_role and compute.allows("/servers", all_tenants=1, limit=1)
+    neutron = Neutron(Service.of("Neutron", connection.network, args.page_size), admin)
 
     if args.project in (token.project_id, token.project_name):
         project_id = token.project_id
@@ -83,21 +84,11 @@ def _open(connection: Any, args: argparse.Namespace) -> Cloud:
     return Cloud(nova.Nova(compute, admin), neutron, admin, project_id)
 
 
-def _sees_all_servers(compute: Service) -> bool:
-    try:
-        compute.get("/servers", all_tenants=1, limit=1)
-    except HttpError as error:
-        if error.status != 403:
-            raise
-        return False
-    return True
-
-
 def _find_project(connection: Any, neutron: Neutron, name_or_id: str) -> str:
     # By its ports first: they outlive a project that Keystone has forgotten.
     if next(neutron.outlines(name_or_id), None):
         return name_or_id
-    keystone = Service("Keystone", connection.identity, page_size=2)
+    keystone = Service.of("Keystone", connection.identity, page_size=2)
     found = keystone.get("/projects", name=name_or_id)["projects"]
     if len(found) > 1:
         raise Failure(f"Several projects are named {name_or_id}: give the ID.")

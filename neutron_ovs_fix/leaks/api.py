@@ -6,10 +6,11 @@ request does, and before openstacksdk 4.4 they drop the If-Match header.
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+import functools
+from typing import Any, Callable, Iterator
 from urllib.parse import parse_qs, urlsplit
 
-from keystoneauth1 import exceptions
+from keystoneauth1 import adapter, exceptions
 
 from neutron_ovs_fix.leaks.records import Json
 from neutron_ovs_fix.reporting.status import Failure
@@ -35,11 +36,17 @@ class HttpError(Failure):
 
 
 class Service:
-    def __init__(self, name: str, proxy: Any, page_size: int, **options: str) -> None:
+    def __init__(self, name: str, request: Callable[..., Any], page_size: int) -> None:
         self._name = name
-        self._proxy = proxy
+        self._request = request
         self._page_size = page_size
-        self._options = options
+
+    @classmethod
+    def of(cls, name: str, proxy: Any, page_size: int, **options: str) -> Service:
+        """Use one of the SDK's proxies, such as connection.compute."""
+        # Not proxy.request: clouds.yaml can give it a cache, which is no proof.
+        request = functools.partial(adapter.Adapter.request, proxy, **options)
+        return cls(name, request, page_size)
 
     def get(self, path: str, **query: Any) -> Json:
         response = self.send("GET", path, retries=RETRIES, params=query)
@@ -60,19 +67,26 @@ class Service:
                 raise
             return None
 
+    def allows(self, path: str, **query: Any) -> bool:
+        """Whether these credentials may GET it."""
+        try:
+            self.get(path, **query)
+        except HttpError as error:
+            if error.status != 403:
+                raise
+            return False
+        return True
+
     def send(self, method: str, path: str, retries: int = 0, **options: Any) -> Any:
         request = f"{self._name}: {method} {path}"
         try:
-            response = self._proxy.request(
+            response = self._request(
                 path,
                 method,
                 raise_exc=False,
-                # clouds.yaml may turn on a cache, and a stale answer is no proof.
-                skip_cache=True,
                 connect_retries=min(retries, 2),
                 status_code_retries=retries,
                 retriable_status_codes=list(BUSY),
-                **self._options,
                 **options,
             )
         except exceptions.ClientException as error:

@@ -45,7 +45,7 @@ class LeakedPorts(Report):
     """
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
-        parser = super().get_parser(prog_name)
+        parser: argparse.ArgumentParser = super().get_parser(prog_name)
         # No abbreviation may stand for --delete.
         parser.allow_abbrev = False
         _add_scan_options(parser)

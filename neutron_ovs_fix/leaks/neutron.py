@@ -65,12 +65,18 @@ class Neutron:
 
     def require_admin(self) -> None:
         """Neutron does not refuse a non-admin's listing. It shortens it."""
-        ports = self._api.get("/ports", limit=1)["ports"]
-        if ports and "binding:host_id" not in ports[0]:
+        if not self._is_admin():
             raise Failure(
                 "Nova takes these credentials for an admin's but Neutron does not,"
                 " so a scan would miss ports."
             )
+
+    def _is_admin(self) -> bool:
+        ports = self._api.get("/ports", limit=1)["ports"]
+        if ports:
+            return "binding:host_id" in ports[0]
+        # An empty cloud, or only an empty view of it? Listing quotas takes an admin.
+        return self._api.allows("/quotas")
 
     def attachments(self, project_id: str | None = None) -> Attachments:
         found = Attachments()

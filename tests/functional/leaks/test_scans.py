@@ -93,16 +93,18 @@ def test_a_failed_listing_ends_the_run(service, pattern, tenant, add_leaks, comm
 
 
 def test_requests_do_not_grow_with_ports(tenant, admin, add_leaks, command):
-    add_leaks(1)
-    counts = []
-    for _ in range(2):
+    def requests():
         command.nova.seen.clear()
         command.neutron.seen.clear()
         assert command(admin, "--project", tenant.project_id).code == 1
-        counts.append((len(command.nova.seen), len(command.neutron.seen)))
-        ports = [{"network_id": tenant.network_id}] * 5
-        tenant.call("neutron", "POST", "/ports", json={"ports": ports})
-    assert counts[0] == counts[1]
+        return len(command.nova.seen), len(command.neutron.seen)
+
+    add_leaks(1)
+    before = requests()
+    server_id = tenant.boot()
+    tenant.add_port()
+    assert requests() == before
+    tenant.destroy(server_id)
 
 
 def test_credentials_that_cannot_give_proof(admin, tenant, add_leaks, command):
@@ -124,6 +126,21 @@ def test_credentials_that_cannot_give_proof(admin, tenant, add_leaks, command):
         assert (run.code, run.out) == (2, "")
         assert message in run.err
     assert not command.writes
+
+
+def test_an_admin_whom_neutron_shows_no_ports(admin, add_leaks, command):
+    """As where Neutron's policy names another role for its admins."""
+    add_leaks(1)
+    nobody = admin.add_tenant()
+
+    def demote(exchange):
+        exchange.headers.replace_header("X-Auth-Token", nobody.token)
+        exchange.relay()
+
+    with command.neutron.intercept("GET", demote):
+        run = command(admin)
+    assert (run.code, run.out) == (2, "")
+    assert "a scan would miss ports" in run.err
 
 
 @pytest.mark.usefixtures("each_sdk")

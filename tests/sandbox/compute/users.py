@@ -34,6 +34,10 @@ class User:
         return response
 
     @property
+    def token(self):
+        return self._login.headers["X-Subject-Token"]
+
+    @property
     def project_id(self):
         return self._login.json()["token"]["project"]["id"]
 
@@ -58,7 +62,7 @@ class User:
             method,
             settings.url(service) + PREFIXES[service] + path,
             headers={
-                "X-Auth-Token": self._login.headers["X-Subject-Token"],
+                "X-Auth-Token": self.token,
                 "OpenStack-API-Version": "compute 2.69",
                 **dict(headers),
             },

@@ -47,7 +47,7 @@ class Always:
 
 
 def service(proxy):
-    return Service("Neutron", proxy, page_size=1000)
+    return Service("Neutron", proxy.request, page_size=1000)
 
 
 def listed(proxy):
