@@ -61,7 +61,8 @@ class Cloud:
     is there to go down.
     """
 
-    def __init__(self):
+    def __init__(self, api_workers=1):
+        self.api_workers = api_workers
         self.daemons = []
         self.admin = User("admin")
 
@@ -92,13 +93,17 @@ class Cloud:
         return daemon.start()
 
     def _serve(self, service):
+        # One request at a time per worker, or a busy one would take the next too.
+        several = self.api_workers > 1 and service in ("nova", "neutron")
+        workers = ("--processes", self.api_workers, "--lazy-apps", "--enable-threads")
         daemon = Daemon(
             f"{service}-api",
             BIN / "uwsgi",
             *("--http-socket", f"127.0.0.1:{settings.PORTS[service]}"),
             *("--module", f"{WSGI[service]}:application"),
             *("--add-header", "Connection: close", "--buffer-size", "65535"),
-            *("--threads", "4", "--need-app", "--die-on-term"),
+            *(workers if several else ("--threads", 4)),
+            *("--need-app", "--die-on-term"),
             *("--set", "start-time=1", "--socket-timeout", "300"),
             env={
                 **ENV,
