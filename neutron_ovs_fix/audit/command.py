@@ -134,9 +134,9 @@ def _notes(
     if not leftovers.knows_vlans:
         yield logging.WARNING, "Not checked: local VLANs. Add `ovs-vsctl list Port`."
     for line in snapshot.damage:
-        yield logging.ERROR, f"Not read: {line}"
+        yield logging.ERROR, line
     if snapshot.damage:
-        yield logging.ERROR, "The result may be wrong, since some input was not read."
+        yield logging.ERROR, "So the result may be wrong or incomplete."
 
 
 def _flows_read(snapshot: Snapshot) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import contextlib
 import io
 import json
 import re
@@ -13,21 +12,26 @@ from neutron_ovs_fix.audit.snapshot import COLUMNS, DEAD_VLAN, Placement, Row, T
 from neutron_ovs_fix.flows import parser
 from neutron_ovs_fix.reporting.status import Failure
 
-#: Of all input together. That is over two million flows.
-MAX_BYTES = 512 << 20
+#: Of all input together: about two million flows with their statistics.
+MAX_BYTES, MAX_LINES = 512 << 20, 5_000_000
 MAX_LINE = 1 << 20
 #: A file with more unreadable lines is something else than a dump.
 MAX_UNREAD = 100
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07]*\x07")
-_HEADER = re.compile(r"(NXST|OFPST)_FLOW reply\b")
-_COMMAND = re.compile(r"\bovs-(?:ofctl|vsctl|appctl)\s(.*)")
-_BRIDGE_ARGUMENT = re.compile(r"dump-flows(?:\s+-O\s+\S+|\s+-\S+)*\s+['\"]?([\w.-]+)")
+_HEADER = re.compile(r"(NXST|OFPST)_FLOW reply[^:]*:?( flags=\S+)?")
+_COMMAND = re.compile(r"\bovs-(?:ofctl|vsctl|appctl)\s")
+_BRIDGE_ARGUMENT = re.compile(
+    r"dump-flows(?:\s+(?:-[OFt]|--protocols|--timeout)\s+\S+|\s+-\S+)*"
+    r"\s+['\"]?(\w[\w.-]*)(?![\w.:-])"
+)
 _PROMPT = re.compile(r"(?:\(\S*\)\s*)?(?:\[[^\]]*\]\s?|[^\s=]*)[$#%](?:\s|$)")
 _MARKUP = re.compile(r"(`{3}|~{3})\w*|\{(code|noformat)[^}]*\}|[-=_*]{3,}")
-_PROSE = re.compile(r"(?!ovs-|ovsdb-|\d+-\d+-\d+T)[^=]*\w\w[,.:]? +\w[^=]*")
+_PROSE = re.compile(r"\w\w[,.:]? +\w|\w:$")
+_ERROR = re.compile(r"ovs-\w+:|\d+-\d+-\d+T\S+\|")
 _CELL = re.compile(r"([a-z_][a-z0-9_]*)\s*:(?:\s+(.*))?")
 _ATOM = r'"(?:[^"\\]|\\.)*"|[^\s",=\[\]{}]+'
+_ATOMS = re.compile(_ATOM)
 _SHAPES = {
     "[": re.compile(rf"\[(?:(?:{_ATOM})(?:,\s+(?:{_ATOM}))*)?\]"),
     "{": re.compile(rf"\{{(?:(?:{_ATOM})=(?:{_ATOM})(?:,\s+|(?=\}})))*\}}"),
@@ -57,8 +61,8 @@ class Section(NamedTuple):
 
 def too_large() -> Failure:
     return Failure(
-        f"The dumps are larger than {MAX_BYTES >> 20} MiB, the most that is audited."
-        " Audit one bridge at a time, or dump with --no-stats."
+        f"The dumps are larger than {MAX_BYTES >> 20} MiB or {MAX_LINES:,} lines, the"
+        " most that is audited. Dump with --no-stats to make them smaller."
     )
 
 
@@ -74,7 +78,7 @@ class Dumps:
         self.damage: list[str] = []
         #: Lines of prose, as a ticket has them around a dump.
         self.remarks: list[str] = []
-        self._size = 0
+        self._size = self._length = 0
 
     def read(self, source: str, stream: IO[bytes]) -> None:
         _Reader(self, source).read(self._lines(source, stream))
@@ -85,7 +89,8 @@ class Dumps:
         text = io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", "replace")
         for line in iter(lambda: text.readline(MAX_LINE), ""):
             self._size += len(line)
-            if self._size > MAX_BYTES:
+            self._length += 1
+            if self._size > MAX_BYTES or self._length > MAX_LINES:
                 raise too_large()
             if len(line) == MAX_LINE or "\0" in line:
                 raise Failure(f"{source} is not a text dump. Unpack an archive first.")
@@ -107,8 +112,8 @@ class _Reader:
         for self._number, line in enumerate(lines, 1):
             if "\x1b" in line:
                 line = _COLOUR.sub("", line)
-            # A mail's quoting, a byte order mark where files were joined, DOS's end.
-            line = line.strip().lstrip(">\ufeff \t").rstrip("\x1a")
+            # Traces of a web page, of a mail's quoting and of files joined on Windows.
+            line = line.replace("\xa0", " ").strip().lstrip(">\ufeff \t").rstrip("\x1a")
             try:
                 self._line(line)
             except ValueError as error:
@@ -119,39 +124,42 @@ class _Reader:
         kind.append(f"{self._source}:{number}: {message}")
         self._unread += 1
         if self._unread > MAX_UNREAD:
-            first = next(m for m in kind if m.startswith(f"{self._source}:"))
             raise Failure(
                 f"{self._source} has over {MAX_UNREAD} lines that are not output of"
-                f" `ovs-ofctl dump-flows`, `ovs-vsctl list` or `show`, such as {first}"
+                " `ovs-ofctl dump-flows`, `ovs-vsctl list` or `ovs-vsctl show`,"
+                f" such as {kind[-1]}"
             )
 
     def _line(self, line: str) -> None:
         if "actions=" in line:
-            with contextlib.suppress(ValueError):
+            try:
                 return self._flow(parser.parse(line))
+            except ValueError:
+                if "priority=" in line:  # Otherwise it may be a grep, or a row's text.
+                    raise
         cell = _CELL.fullmatch(line)
-        command = _COMMAND.search(line)
         if not line or _MARKUP.fullmatch(line):
             pass  # Some tickets double every line end, so this ends no row.
-        elif cell and not (command and cell[1] not in ("error", *_MAPS)):
+        elif cell and (cell[1] in _WANTED or _is_value(cell[2] or "")):
             self._cell(cell[1], cell[2] or "")
-        elif command or (_PROMPT.match(line) and "actions=" not in line):
+        elif _COMMAND.search(line) or _PROMPT.match(line):
             self._end_row()
             named = _BRIDGE_ARGUMENT.search(line)
             self._bridge = named[1] if named else None
-            self._section = self._showing = None
-        elif _HEADER.match(line) and "actions=" not in line:
+            self._section, self._showing, self._more = None, None, False
+        elif _HEADER.fullmatch(line):
+            # A long dump comes in several replies.
             if not self._more:
                 self._start_section()
             self._more = "[more]" in line
         elif self._show(line):
             pass
-        elif _PROSE.fullmatch(line):
-            self._name(self._dumps.remarks, self._number, line[:60])
-        elif "=" in line:
+        elif "=" in line and not cell:
             parser.parse(line)
+        elif "=" not in line and _PROSE.search(line) and not _ERROR.match(line):
+            self._name(self._dumps.remarks, self._number, line[:60])
         else:
-            raise ValueError("not a flow or a column")
+            raise ValueError("not a flow or a whole column")
 
     def _start_section(self) -> Section:
         self._end_row()
@@ -190,14 +198,15 @@ class _Reader:
             self._end_row()
         if not self._row:
             self._row_line = self._number
-        if column in _WANTED:
-            self._row[column] = _value(column, value)
+        self._row[column] = _value(column, value) if column in _WANTED else ()
 
     def _end_row(self) -> None:
         row, self._row = self._row, {}
         if not row:
             return
         table = next((name for name in COLUMNS if COLUMNS[name][0] in row), None)
+        if _WANTED.isdisjoint(row):
+            return self._name(self._dumps.remarks, self._row_line, ", ".join(row))
         if table is None:
             problem = f"this is no whole row of {', '.join(COLUMNS)}"
         elif _REQUIRED[table] - row.keys():
@@ -208,12 +217,15 @@ class _Reader:
         self._name(self._dumps.damage, self._row_line, problem)
 
 
+def _is_value(text: str) -> bool:
+    """As ovs-vsctl prints one: an atom, [a, set] or {a=map}."""
+    return bool(_SHAPES.get(text[:1], _ATOMS).fullmatch(text))
+
+
 def _value(column: str, text: str) -> Any:
-    """As ovs-vsctl prints it: an atom, [a, set] or {a=map}."""
-    shape = _SHAPES.get(text[:1], re.compile(_ATOM))
-    if not shape.fullmatch(text) or text.startswith("{") != (column in _MAPS):
-        raise ValueError(f"the value of {column} is cut short, or --bare")
-    atoms = [_unquote(atom) for atom in re.findall(_ATOM, text)]
+    if not _is_value(text) or text.startswith("{") != (column in _MAPS):
+        raise ValueError(f"the value of {column} is cut short, or was listed --bare")
+    atoms = [_unquote(atom) for atom in _ATOMS.findall(text)]
     if column == "ofport" and not all(re.fullmatch(r"-?\d+", a) for a in atoms):
         raise ValueError("the ofport is not a number")
     return dict(zip(atoms[::2], atoms[1::2])) if column in _MAPS else atoms

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import shlex
+import signal
 import subprocess
 import tempfile
 from typing import IO, Any, Iterator, Sequence
@@ -16,6 +17,7 @@ from neutron_ovs_fix.agent.compat import STOCK_SCRIPT
 from neutron_ovs_fix.audit import dumps, snapshot
 from neutron_ovs_fix.audit.snapshot import Bridge, Snapshot, Tables
 from neutron_ovs_fix.flows.claims import Role
+from neutron_ovs_fix.flows.parser import Flow
 from neutron_ovs_fix.reporting.status import Failure
 
 #: The agent's options that matter here, with Neutron's defaults.
@@ -81,14 +83,14 @@ class Switch:
             bridges,
             self._interfaces(tables),
             snapshot.qos_rows(tables),
-            damage=found.damage + found.remarks,
+            damage=[f"Not read: {line}" for line in found.damage + found.remarks],
         )
 
     @staticmethod
     def _interfaces(tables: Tables) -> list[snapshot.Interface]:
         return snapshot.interfaces(tables, snapshot.placements(tables))
 
-    def _flows(self, bridge: str, found: dumps.Dumps) -> list[Any]:
+    def _flows(self, bridge: str, found: dumps.Dumps) -> list[Flow]:
         found.sections.clear()
         arguments = ["-O", "OpenFlow10,OpenFlow13", "dump-flows", bridge]
         with self._run("ovs-ofctl", arguments, self._as_root) as output:
@@ -143,9 +145,9 @@ class Switch:
             except OSError as error:
                 raise Failure(f"Cannot run {command[0]}: {error.strerror}") from error
             if done.returncode:
-                said = done.stderr.decode(errors="replace").strip().splitlines()
-                cause = said[-1] if said else f"exit status {done.returncode}"
-                if "Alarm clock" in done.stderr.decode(errors="replace"):
+                said = done.stderr.decode(errors="replace").strip()
+                cause = said.rpartition("\n")[2] or f"exit status {done.returncode}"
+                if done.returncode == -signal.SIGALRM or "Alarm clock" in said:
                     cause = f"no answer in {self._timeout} s"
                 raise Failure(f"{name} failed: {cause}")
             if output.tell() > dumps.MAX_BYTES:

@@ -90,19 +90,22 @@ def _assemble(found: dumps.Dumps) -> Snapshot:
             f"The switch has no bridge {name}. Put the command that dumped the"
             " integration bridge above its flows."
         )
-    gaps = [f"Skipped as prose: {remark}" for remark in found.remarks]
+    damage = [f"Not read: {line}" for line in found.damage]
     if not integration:
-        gaps.append("Not checked: ports' flows. Add `ovs-ofctl dump-flows br-int`.")
+        damage.append("No flows of the integration bridge were given.")
+    unlisted = found.shown.keys() - {interface.name for interface in interfaces}
+    if unlisted:
+        damage.append(f"`show` has {min(unlisted)}, but `list Interface` does not.")
+    gaps = [f"Skipped as prose: {remark}" for remark in found.remarks]
     qos_rows = snapshot.qos_rows(found.tables)
     if not qos_rows:
-        gaps.append("Not checked: QoS. Add `ovs-vsctl list QoS` and `list Queue`.")
-    return Snapshot(name, bridges, interfaces, qos_rows, gaps, found.damage)
+        gaps.append("No rows of `ovs-vsctl list QoS` or `list Queue` were given.")
+    return Snapshot(name, bridges, interfaces, qos_rows, gaps, damage)
 
 
 def _require_whole(found: dumps.Dumps, rows: Sequence[snapshot.Interface]) -> None:
     """A port that is merely missing from the list would be reported as gone."""
     names = [row.name for row in rows]
-    missing = sorted(found.shown.keys() - set(names))
     if not rows:
         problem = "No output of `ovs-vsctl list Interface` was found."
     elif not found.sections:
@@ -112,10 +115,6 @@ def _require_whole(found: dumps.Dumps, rows: Sequence[snapshot.Interface]) -> No
     elif all(row.ofport != snapshot.LOCAL_OFPORT for row in rows):
         problem = "The list of interfaces is not whole: no bridge's own is in it."
     else:
-        if missing:
-            found.damage.append(
-                f"`ovs-vsctl show` has {missing[0]}, but `list Interface` does not."
-            )
         return
     unread = [*found.damage, *found.remarks]
     raise Failure(f"{problem} Not read: {unread[0]}" if unread else problem)

@@ -47,7 +47,7 @@ _PHYSICAL = {0, 1, 2}
 _FROM_PHYSICAL, _TO_PHYSICAL, _DVR_DELIVERY = 3, 4, 20
 
 _SIGNATURES = {
-    Role.INTEGRATION: {_CANARY, _TRANSIENT, _EGRESS_FILTER, 73, 81, *_RULES},
+    Role.INTEGRATION: {_CANARY, _TRANSIENT, _EGRESS_FILTER, 73, 81, 94, *_RULES},
     Role.TUNNEL: {10, 20, 22},
 }
 
@@ -87,12 +87,16 @@ def _integration(flow: Flow) -> Claim | None:
 
     mac = None
     if table in _BY_MAC and (table, flow.priority) != (_TRANSIENT, _DVR_DELIVERY):
-        mac = flow.destination_mac or flow.source_mac
+        mac = _unicast(flow.destination_mac) or flow.source_mac
     if not (port or mac or vlan):
         return None
     permits = table in _SPOOFING
     address = flow.source_address if permits else None
     return Claim(port, bool(register or mac), mac, permits, address, vlan)
+
+
+def _unicast(mac: str | None) -> str | None:
+    return None if mac is None or int(mac[:2], 16) & 1 else mac
 
 
 def _tunnel(flow: Flow) -> Claim | None:

@@ -17,6 +17,15 @@ from tests.sandbox.scenarios import CLEAN, SCENARIOS, Bench, Trial
 
 #: Every release leaks in the second, and the third leaves a local VLAN alone.
 FEW = ("detach_with_qos", "dead_monitor", "update_race")
+#: The scenarios that `check` simulates, and its names for them.
+FAULTS = {
+    "detach": "detach",
+    "detach_with_qos": "detach",
+    "report_race": "detach_race",
+    "update_race": "update_race",
+    "dead_monitor": "lost_delete",
+    "ofport_reused": "ofport_reused",
+}
 AT_ONCE = ("--wait", "0")
 
 
@@ -55,7 +64,14 @@ def named(host, *kinds):
     }
 
 
-def test_it_names_what_stock_leaks(shared, stock_scenario):
+@pytest.fixture(scope="module")
+def predicted():
+    """Whether `check` says that stock has each fault."""
+    rows = json.loads(run(AUDIT[0], "check", "--format", "json", check=False))
+    return {row["Fault"]: row["Stock"] == "affected" for row in rows}
+
+
+def test_it_names_what_stock_leaks(shared, stock_scenario, predicted):
     host = running(shared, "stock").host
     flows, rows = named(host, "flow"), named(host, "qos_row")
     trial = Trial(shared)
@@ -69,7 +85,10 @@ def test_it_names_what_stock_leaks(shared, stock_scenario):
     for guest in trial.guests:
         its_own = [flow for flow in outcome.flows_left if guest.mac in flow]
         assert sum(guest.mac in row["MAC"] for row in findings) == bool(its_own)
-    shared.swept()  # Or a sweep that is still due would fall into the next Trial.
+    if stock_scenario in FAULTS:
+        assert predicted[FAULTS[stock_scenario]] == (outcome != CLEAN)
+    if stock_scenario == "unplug_while_stopped":
+        shared.swept()  # Or a sweep that is still due would fall into the next Trial.
 
 
 @pytest.fixture(scope="module")

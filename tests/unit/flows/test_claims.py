@@ -1,0 +1,42 @@
+import pytest
+
+from neutron_ovs_fix.flows.claims import Claim, Role, claims, roles
+from tests.unit.audit.hosts import HEALTHY, read
+
+BRIDGES = {bridge.role: bridge.flows for bridge in read(HEALTHY[0]).bridges}
+
+
+def test_a_bridge_is_known_by_its_tables():
+    assert roles(BRIDGES[Role.INTEGRATION]) == {Role.INTEGRATION}
+    assert roles(BRIDGES[Role.TUNNEL]) == {Role.TUNNEL}
+    assert roles(BRIDGES[Role.PHYSICAL]) == set()
+
+
+@pytest.mark.parametrize(
+    ("role", "mark"),
+    [
+        (Role.TUNNEL, "table=20, priority=2,dl_vlan"),  # l2population's unicast
+        (Role.TUNNEL, "table=21, priority=1,arp"),  # the ARP responder
+        (Role.INTEGRATION, "nw_src=198.18.200.1 actions=conjunction"),  # a member
+    ],
+)
+def test_a_flow_for_a_remote_port_claims_only_its_vlan(role, mark):
+    found = [claim for flow, claim in claims(role, BRIDGES[role]) if mark in str(flow)]
+    assert found
+    assert all(claim.vlan and claim == Claim(vlan=claim.vlan) for claim in found)
+
+
+def test_a_provider_s_vlan_is_not_taken_for_a_local_one():
+    tags = {v for i in read(HEALTHY[0]).interfaces for v in i.place.vlans}
+    assert {flow.vlan for flow in BRIDGES[Role.INTEGRATION]} - tags - {None, 4095}
+    for role, flows in BRIDGES.items():
+        assert {claim.vlan for _flow, claim in claims(role, flows)} <= {None, *tags}
+
+
+@pytest.mark.parametrize(
+    "change", [{"has_cookie": False}, {"table": 200}, {"expires": True}], ids=str
+)
+def test_a_flow_that_neutron_does_not_keep_claims_nothing(change):
+    flow = next(flow for flow in BRIDGES[Role.INTEGRATION] if flow.reg5)
+    found = claims(Role.INTEGRATION, [flow, flow._replace(**change)])
+    assert [claimant for claimant, _claim in found] == [flow]
