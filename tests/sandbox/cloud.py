@@ -16,7 +16,8 @@ MANAGEMENT, UNDERLAY = "192.0.2", "198.51.100"
 
 
 class Cloud:
-    def __init__(self, progress=lambda message: None):
+    def __init__(self, progress=lambda message: None, l2population=True):
+        """Without l2population, the server does much less for each port."""
         progress("Starting RabbitMQ and MariaDB")
         self.queue = RabbitMQ().start()
         self.database = MariaDB().start()
@@ -24,7 +25,10 @@ class Cloud:
             run("ip", "link", "add", link, "up", "type", "bridge")
         run("ip", "address", "add", f"{MANAGEMENT}.1/24", "dev", "mgmt")
         self.database.wait_until_ready()
-        self.server = Server(self.database.create("neutron"), self.queue.url())
+        settings = {} if l2population else {"ml2": {"mechanism_drivers": "openvswitch"}}
+        self.server = Server(
+            self.database.create("neutron"), self.queue.url(), settings
+        )
         self.server.create_schema()
         self.queue.wait_until_ready()
         progress("Starting neutron-server")

@@ -54,7 +54,7 @@ def write_config(path, *layers):
 
 
 class Server:
-    def __init__(self, database_url, transport_url):
+    def __init__(self, database_url, transport_url, settings):
         home = STATE / "neutron"
         home.mkdir()
         (home / "api-paste.ini").write_text(PASTE)
@@ -101,6 +101,7 @@ class Server:
                 },
                 "ml2_type_vlan": {"network_vlan_ranges": "physnet"},
             },
+            settings,
         )
         if (BIN / "neutron-server").exists():
             self.rpc = Daemon("server", BIN / "neutron-server", "--config-file", config)
