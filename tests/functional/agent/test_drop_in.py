@@ -78,6 +78,8 @@ def test_a_host_with_no_ports_is_swept_and_other_bridges_work(new_host, kind):
     host = new_host()
     switch = host.switch
     switch.add_bridge("br-int", "fail_mode=secure")
+    # OVS would empty the tables when the agent set the first controller.
+    switch.vsctl("set-controller", "br-int", "tcp:127.0.0.1:6633")
     switch.add_bridge("br-ex", "external_ids:bridge-id=br-ex")
     # Neutron's tables end at 94. Anything beyond belongs to somebody else.
     for table in (71, 94, 200):
