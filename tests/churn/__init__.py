@@ -1,0 +1,1 @@
+"""Seeded random churn on real OVS, with faults mixed in."""
