@@ -35,6 +35,13 @@
       tox_envlist: unit-n17,unit-n20,unit-n22,unit-n23,unit-n24,unit-n25,unit-n26,unit-n27,unit-n28
 
 - job:
+    name: neutron-ovs-fix-install
+    parent: neutron-ovs-fix-tox
+    description: Install from a wheel and from git with pip, and wire a port.
+    vars:
+      tox_envlist: install-n29
+
+- job:
     name: neutron-ovs-fix-leaks
     parent: neutron-ovs-fix-tox
     description: leaked-ports against real Nova, Neutron and Keystone.
@@ -59,3 +66,20 @@
       tox_envlist: unit-nmaster,functional-nmaster
       tox_environment:
         NEUTRON_SOURCE: "{{ ansible_user_dir }}/src/opendev.org/openstack/neutron"
+
+- job:
+    name: neutron-ovs-fix-debian
+    description: Build the .deb and swap Debian 12's own agent for ours, and back.
+    nodeset: neutron-ovs-fix-bookworm
+    timeout: 3600
+    run: playbooks/debian.yaml
+    post-run: playbooks/logs.yaml
+
+- job:
+    name: neutron-ovs-fix-tempest
+    parent: neutron-tempest-plugin-openvswitch
+    description: Neutron's own Tempest scenarios, with our agent as q-agt.
+    vars:
+      devstack_plugins:
+        # DevStack finds Zuul's checkout by the plugin's name, and fetches nothing.
+        neutron-ovs-fix: "https://{{ zuul.project.canonical_name }}"

@@ -5,6 +5,7 @@
         - neutron-ovs-fix-unit
         - neutron-ovs-fix-functional-n21
         - neutron-ovs-fix-functional-n29
+        - neutron-ovs-fix-install
         - neutron-ovs-fix-leaks
     gate:
       jobs: *every-change
@@ -19,3 +20,5 @@
         - neutron-ovs-fix-functional-n28
         - neutron-ovs-fix-master
         - neutron-ovs-fix-churn
+        - neutron-ovs-fix-debian
+        - neutron-ovs-fix-tempest

@@ -1,0 +1,14 @@
+- name: Swap Debian's agent for ours
+  hosts: all
+  become: true
+  tasks:
+    - name: Install mmdebstrap
+      ansible.builtin.apt:
+        name: mmdebstrap
+        update_cache: true
+
+    - name: Run tools/test-debian
+      ansible.builtin.command:
+        cmd: tools/test-debian
+        chdir: "{{ zuul.project.src_dir }}"
+      changed_when: true
