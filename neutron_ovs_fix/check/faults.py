@@ -42,8 +42,11 @@ def control(host: Host) -> None:
 @_fault
 def detach(host: Host) -> None:
     """ofport -1, then the delete: libvirt's detach"""
-    row = host.boot(5)
-    host.deliver(host.ovsdb.update(row, ofport=[-1]), host.ovsdb.delete(row))
+    quick, slow = host.boot(5), host.boot(6)
+    host.deliver(*(host.ovsdb.update(row, ofport=[-1]) for row in (quick, slow)))
+    host.deliver(host.ovsdb.delete(quick))
+    host.settle()
+    host.deliver(host.ovsdb.delete(slow))
 
 
 @_fault

@@ -5,6 +5,7 @@ counters. Every tenth copy gets no row, and so is a finding. Exits 1 if a target
 missed.
 """
 
+import argparse
 import json
 import os
 import re
@@ -86,11 +87,14 @@ def measure(*files):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--small", action="store_true", help="only the smaller size")
+    sizes = SIZES[:1] if parser.parse_args().small else SIZES
     missed, costs = [], []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         files = folder / "br-int", folder / "rows"
-        for size in SIZES:
+        for size in sizes:
             gone = write(folder, size)
             runs = sorted((measure(*files) for _ in range(RUNS)), key=lambda r: r[2])
             status, rows, seconds, cpu, megabytes = runs[RUNS // 2]
@@ -113,7 +117,7 @@ def main():
     if costs[0][0] > MAX_SECONDS or costs[0][1] > MAX_MEGABYTES:
         missed.append(f"{MAX_SECONDS} s and {MAX_MEGABYTES} MB")
     limit = MAX_GROWTH * SIZES[1] / SIZES[0]
-    if any(large > limit * small for small, large in zip(*costs)):
+    if any(large > limit * small for small, large in zip(costs[0], costs[-1])):
         missed.append("linear growth")
     return f"Missed: {'; '.join(missed)}" if missed else 0
 

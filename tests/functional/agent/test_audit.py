@@ -8,6 +8,7 @@ import re
 import shlex
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +27,7 @@ FAULTS = {
     "dead_monitor": "lost_delete",
     "ofport_reused": "ofport_reused",
 }
+MANUAL = Path(__file__).parents[3] / "docs" / "audit.md"
 AT_ONCE = ("--wait", "0")
 
 
@@ -112,7 +114,12 @@ def row_of(rows, guest):
 
 def test_findings_name_their_port_and_nothing_changes(deserted, tmp_path):
     host, gone, stuck = deserted
-    before = host.switch.flows(), host.switch.vsctl("show"), host.switch.qos_rows()
+
+    def state():
+        switch = host.switch
+        return switch.flows(), switch.vsctl("list", "Port"), switch.qos_rows()
+
+    before = state()
     metrics = tmp_path / "audit.prom"
     found = audit(host, *AT_ONCE, "--metrics-file", str(metrics))
 
@@ -123,16 +130,20 @@ def test_findings_name_their_port_and_nothing_changes(deserted, tmp_path):
         assert row["Stuck"] == (guest is stuck)
     assert row_of(found.rows, stuck)["Port"] == stuck.name
     assert 'neutron_ovs_fix_audit_leftovers{kind="stuck_row"} 1' in metrics.read_text()
-    after = host.switch.flows(), host.switch.vsctl("show"), host.switch.qos_rows()
-    assert after == before
+    assert state() == before
 
 
 def test_saved_dumps_say_the_same(deserted, tmp_path):
     host = deserted[0]
-    folder = save_dumps(host, tmp_path)
-    rows = json.loads(run(*AUDIT, folder, "--format", "json", check=False))
-    assert rows
-    assert rows == audit(host, *AT_ONCE).rows
+    live = audit(host, *AT_ONCE).rows
+    assert live
+    recipe = re.search(r"```sh\n(for bridge.*?)```", MANUAL.read_text(), re.S)[1]
+    host.switch.run("sh", "-ec", recipe, cwd=tmp_path)
+    for paths in (["flows.txt", "rows.txt"], [save_dumps(host, tmp_path / "sos")]):
+        done = subprocess.run(
+            [*AUDIT, *paths, "--format", "json"], cwd=tmp_path, stdout=subprocess.PIPE
+        )
+        assert (done.returncode, json.loads(done.stdout)) == (1, live)
 
 
 def test_a_user_goes_through_the_root_helper(deserted, tmp_path):
@@ -143,14 +154,21 @@ def test_a_user_goes_through_the_root_helper(deserted, tmp_path):
     config.write_text(f"[AGENT]\nroot_helper = {helper}\n")
     # Another user ID with the same rights to files: the interpreter may be under /root.
     as_user = ("unshare", "--map-user=1000")
-    found = audit(host, *AT_ONCE, "--config-file", str(config), prefix=as_user)
-    assert found.status == 1, found.stderr
-    assert set(log.read_text().split()) == {"ovs-ofctl"}
+
+    def helped():
+        found = audit(host, *AT_ONCE, "--config-dir", str(tmp_path), prefix=as_user)
+        assert found.status == 1, found.stderr
+        return set(log.read_text().split())
+
+    assert helped() == {"ovs-ofctl"}
+    with config.open("a") as file:
+        file.write(f"[ovs]\novsdb_connection = unix:{host.home}/db.sock\n")
+    assert helped() == {"ovs-ofctl", "ovsdb-client"}
 
 
 def test_what_mends_between_the_two_looks_is_no_finding(deserted):
     host, gone, stuck = deserted
-    newcomer = host.guest(stuck.port["network_id"])
+    newcomer = host.guest(stuck.network)
     newcomer.add_row()
     assert row_of(audit(host, *AT_ONCE).rows, newcomer)["Stuck"]
 
