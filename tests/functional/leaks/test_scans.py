@@ -137,7 +137,7 @@ def test_an_admin_whom_neutron_shows_no_ports(admin, add_leaks, command):
         exchange.headers.replace_header("X-Auth-Token", nobody.token)
         exchange.relay()
 
-    with command.neutron.intercept("GET", demote):
+    with command.neutron.intercept(r"GET /v2.0/\w", demote):
         run = command(admin)
     assert (run.code, run.out) == (2, "")
     assert "a scan would miss ports" in run.err
