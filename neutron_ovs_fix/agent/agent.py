@@ -172,6 +172,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         # A port whose wiring has failed still runs on the flows of the earlier run.
         if self._ledger.complete():
             self._sweep_if_due()
+        self._leftovers.rewired()
         self._unfinished = self._rewire = False
         self._synced = True
         if self._early:
@@ -212,6 +213,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             try:
                 for port_id in batch:
                     self._park(plan.release[port_id], reading)
+                    self._leftovers.recall(port_id)
                 failed = self.treat_devices_removed(batch)
                 for port_id in batch:
                     # Neutron does this only for a number that nobody has taken since.
@@ -269,7 +271,9 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
 
     def _handle_ovs_restart(self, polling_manager: Any) -> None:
         self._rewire = True
+        self._leftovers.ovs_restarted()
         super()._handle_ovs_restart(polling_manager)
+        compat.restore_qos_flow(self)
 
     def _pushed(self, *_args: Any, **_kwargs: Any) -> None:
         """Every host hears of every port in the cloud. Wake only for our own."""

@@ -143,6 +143,15 @@ def is_current(idl: Any) -> bool:
     )
 
 
+def restore_qos_flow(agent: Any) -> None:
+    """After an OVS restart. Before 29 the extension writes it only at its start."""
+    restore = getattr(agent.int_br, "set_queue_for_ingress_bandwidth_limit", None)
+    manager = agent.ext_manager
+    does_it_itself = hasattr(manager, "handle_switch_restart")
+    if restore and "qos" in manager.names() and not does_it_itself:
+        restore()
+
+
 def ports_bound_to(agent: Any) -> list[dict[str, Any]]:
     """The server's ordinary ports for this host. Stein cannot ask."""
     ask = getattr(agent.plugin_rpc, "get_ports_by_vnic_type_and_host", None)

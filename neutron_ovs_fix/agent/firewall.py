@@ -1,6 +1,7 @@
-"""What the openvswitch firewall forgets: connections, and a network's shared flows.
+"""What the openvswitch firewall forgets.
 
-Both are keyed by the local VLAN, which the next network on the host inherits.
+Connections and a network's shared flows are keyed by the local VLAN, which the next
+network on the host inherits. After an OVS restart it forgets its ports too.
 """
 
 from __future__ import annotations
@@ -39,6 +40,29 @@ class FirewallLeftovers:
         self._applies = hasattr(driver, "conj_ip_manager")
         self._flush_zones = self._flush_ports = self._applies and flush_conntrack
         self._addresses: dict[str, list[str]] = {}
+        #: Port id to the name of the driver's map that had it, and its record there.
+        self._forgotten: dict[str, tuple[str, Any]] = {}
+
+    def ovs_restarted(self) -> None:
+        """Keep the driver's records: it may have written flows since the restart."""
+        for name in ("ports", "unfiltered") if self._applies else ():
+            for port_id, record in getattr(self._driver.sg_port_map, name).items():
+                self._forgotten[port_id] = name, record
+
+    def rewired(self) -> None:
+        for port_id in list(self._forgotten):
+            if self._knows(port_id):
+                del self._forgotten[port_id]
+
+    def recall(self, port_id: str) -> None:
+        """Give a record back, so that the driver's own teardown finds the flows."""
+        name, record = self._forgotten.pop(port_id, ("", None))
+        if name and not self._knows(port_id):
+            getattr(self._driver.sg_port_map, name)[port_id] = record
+
+    def _knows(self, port_id: str) -> bool:
+        known = self._driver.sg_port_map
+        return port_id in known.ports or port_id in known.unfiltered
 
     def remember(self, vif: Any, fixed_ips: Iterable[dict[str, str]]) -> None:
         """Note a port's own addresses. Its address pairs may live on elsewhere."""

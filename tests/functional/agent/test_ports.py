@@ -65,6 +65,19 @@ def test_qos_follows_a_move_to_another_ofport(trial):
     expect_clean(trial)
 
 
+def test_every_flow_returns_after_an_ovs_restart(trial):
+    guest = trial.boot(qos_policy_id=trial.api.qos_policy())
+    switch, since = trial.host.switch, trial.agent.mark()
+    before = switch.flows(), switch.qos_rows()
+    switch.daemon.stop()
+    switch.daemon.start()
+    trial.agent.wait_for_line("OVS is restarted", since)
+    trial.expect_live(guest)
+    assert (switch.flows(), switch.qos_rows()) == before
+    guest.unplug()
+    expect_clean(trial)
+
+
 def test_a_row_without_a_device_gives_up_its_vlan(trial):
     victim = trial.boot(alone=True)
     victim.lose_device()

@@ -92,7 +92,8 @@ def test_a_late_delete_after_a_live_migration(bench, far):
 
 def test_a_swap_loses_no_ping_and_cures_the_host(bench, far, kind):
     host, agent = bench.host, bench.host.agent
-    stays = host.boot(bench.network, qos_policy_id=host.api.qos_policy())
+    policy = host.api.qos_policy()
+    stays = host.boot(bench.network, qos_policy_id=policy)
     wait_for(lambda: far.reaches(stays), "a first ping")
     agent.settle()
     trial = Trial(bench)
@@ -100,7 +101,7 @@ def test_a_swap_loses_no_ping_and_cures_the_host(bench, far, kind):
         agent.stop(signal.SIGKILL)
         host.start("stock")
         bench.swept()
-        victim = trial.boot(alone=True)
+        victim = trial.boot(alone=True, qos_policy_id=policy)
         with agent.paused():  # No release of stock hears of this one.
             agent.kill_monitor()
             victim.unplug()

@@ -46,6 +46,14 @@ def removal_during_an_ovs_restart(host):
 
 
 @case
+def wired_and_gone_before_an_ovs_restart_is_noticed(host):
+    row = plug(host, 5)
+    on_call(host, "details", host.restart_ovs)
+    host.iterate()
+    host.deliver(host.ovsdb.delete(row))
+
+
+@case
 def exception_after_an_ovs_restart(host):
     host.boot(5)
     host.restart_ovs()
