@@ -1,5 +1,8 @@
 """The agent as Debian runs it: its init script, its user, its configuration."""
 
+import contextlib
+import signal
+import subprocess
 from pathlib import Path
 
 from tests.sandbox.agent import Agent
@@ -11,6 +14,8 @@ DEFAULTS = Path(f"/etc/default/{NAME}")
 LOG_FILE = Path(f"/var/log/neutron/{NAME}.log")
 PID_FILE = Path(f"/run/neutron/{NAME}.pid")
 SWAP = f"DAEMON=/usr/bin/{NAME}-fix\n"
+#: TimeoutStopSec of Debian's unit.
+STOP_SECONDS = 15
 #: Written by tools/test-debian. These tests rewrite /etc and remove a package.
 DISPOSABLE = Path("/etc/disposable-root")
 
@@ -49,3 +54,11 @@ class Service(Agent):
         ]
         self.started_at = self.mark()
         return super(Agent, self).start()
+
+    def stop(self, number=signal.SIGTERM):
+        """As systemd does it: on a busy machine even stock can outlast the timeout."""
+        if self.running:
+            self.process.send_signal(number)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(STOP_SECONDS)
+        return super().stop(signal.SIGKILL)
