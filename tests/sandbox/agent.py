@@ -58,6 +58,9 @@ class Agent(Daemon):
         def at_rest():
             iterations = STARTED.split(self.output(since))[1:]
             done = [text for text in iterations if COMPLETED.search(text)]
+            # Stock goes on for ever about a wired port that is at ofport -1.
+            if self.kind == "stock" and len(done) > 5:
+                return True
             return len(done) > 1 and not any(map(BUSY.search, done[-2:]))
 
         self.wait_for(at_rest, f"{self.name} to come to rest", timeout)
