@@ -10,6 +10,7 @@ import struct
 from typing import Any, Iterable
 
 import netaddr
+from neutron.agent.common import ovs_lib
 from os_ken.app.ofctl import exception as ofctl_exception
 from oslo_log import log as logging
 from oslo_utils import netutils
@@ -95,10 +96,13 @@ class FirewallLeftovers:
     def vlan_freed(self, vlan: int) -> None:
         if not self._applies:
             return
-        # The flows that match the members of remote security groups.
+        # The flows that match the members of remote security groups. Those that were
+        # written during a port's update keep the driver's temporary cookie.
         constants = compat.ovs_constants()
         for table in (constants.RULES_EGRESS_TABLE, constants.RULES_INGRESS_TABLE):
-            self._bridge.uninstall_flows(table_id=table, reg6=vlan)
+            self._bridge.uninstall_flows(
+                table_id=table, reg6=vlan, cookie=ovs_lib.COOKIE_ANY
+            )
         self._driver.conj_ip_manager.conj_ids.pop(vlan, None)
         self._driver.conj_ip_manager.flow_state.pop(vlan, None)
         if self._flush_zones:
