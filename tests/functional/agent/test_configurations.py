@@ -57,6 +57,12 @@ def test_remote_security_group(bench):
         trial.host.boot(network, security_groups=[group]) for _ in range(3)
     ]
     wait_for(lambda: victim.reaches(one), "the group's members to reach each other")
+    # A member elsewhere: its flows are written by a refresh, under another cookie.
+    member = trial.host.guest(network, security_groups=[group])
+    wait_for(
+        lambda: trial.host.switch.dump("br-int", f"ip,nw_src={member.address}"),
+        "flows for the new member",
+    )
     victim.detach()
     trial.agent.settle()
     assert not any(victim.mac in flow for flow in trial.host.switch.flows())

@@ -194,6 +194,26 @@ def test_the_sweep_waits_until_every_port_has_its_new_flows(monkeypatch):
         assert len(times) == 1
 
 
+def test_the_sweep_spares_what_a_firewall_refresh_has_written(monkeypatch):
+    """A new member of a remote group gets flows under the refresh's own cookie."""
+    with Host(Agent) as host:
+        bridge, firewall = host.agent.int_br, host.agent.sg_agent.firewall
+
+        def refresh():
+            with firewall.update_cookie_context():
+                return firewall._update_cookie
+
+        spared = []
+        monkeypatch.setattr(
+            bridge, "cleanup_flows", lambda: spared.extend(bridge.reserved_cookies)
+        )
+        host.iterate()
+        cookie = refresh()
+        host.settle()
+        assert cookie in spared
+        assert refresh() not in bridge.reserved_cookies
+
+
 def test_a_failed_first_sync_stays_iteration_zero():
     with Host(Agent) as host:
         plug(host, 5)
