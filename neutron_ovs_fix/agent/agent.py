@@ -184,6 +184,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     def _sweep_if_due(self) -> None:
         if self._sweep.due(time.monotonic()):
             super().cleanup_stale_flows()
+            self.int_br.swept = True
             if not self._sweep.count:
                 for port_id in report_absent_ports(self, self._replica.read):
                     self._repairs.record(port_id, "stale_status")

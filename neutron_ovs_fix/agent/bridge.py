@@ -26,6 +26,8 @@ class IntegrationBridge(br_int.OVSIntegrationBridge):
         compat.ovs_constants().ACCEPTED_EGRESS_TRAFFIC_NORMAL_TABLE,
     )
 
+    swept = False
+
     # Extensions clone the bridge before follow() is called, and keep stock's lookups.
     _following: tuple[Ledger, Callable[[], Reading | None]] | None = None
 
@@ -39,6 +41,11 @@ class IntegrationBridge(br_int.OVSIntegrationBridge):
 
     def follow(self, ledger: Ledger, read: Callable[[], Reading | None]) -> None:
         self._following = ledger, read
+
+    def unset_cookie(self, cookie: int) -> None:
+        """The firewall leaves live flows under it, which the sweep must spare."""
+        if self.swept:
+            super().unset_cookie(cookie)
 
     def get_vifs_by_ids(self, port_ids: Iterable[str]) -> dict[str, Any]:
         found = self._locate(port_ids)

@@ -50,6 +50,7 @@ SEAMS = {
         "get_vif_port_by_id": "port_id",
         "get_vifs_by_ids": "port_ids",
         "uninstall_flows": "table_id ...",
+        "unset_cookie": "cookie",
     },
     "neutron.agent.ovsdb.native.connection:OvsIdlMonitor": {"notify": "event row ..."},
     "oslo_log:handlers": {"_get_binary_name": ""},
