@@ -6,13 +6,14 @@ import argparse
 import logging
 from datetime import timedelta
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Sequence
 
 from neutron_ovs_fix.leaks import access, journal, reclaim
 from neutron_ovs_fix.leaks.classifier import Consent, Finding
 from neutron_ovs_fix.leaks.scan import scan
 from neutron_ovs_fix.leaks.summary import Summary, run_gauges
 from neutron_ovs_fix.reporting import metrics
+from neutron_ovs_fix.reporting.arguments import not_empty, whole_number
 from neutron_ovs_fix.reporting.progress import progress_line
 from neutron_ovs_fix.reporting.report import Report
 from neutron_ovs_fix.reporting.status import Failure, Status
@@ -127,7 +128,7 @@ def _add_scan_options(parser: argparse.ArgumentParser) -> None:
     scope = group.add_mutually_exclusive_group()
     scope.add_argument(
         "--project",
-        type=_not_empty,
+        type=not_empty,
         metavar="<project>",
         help="scan one project, by name or ID"
         " (default: all for an admin, their own for a member)",
@@ -139,7 +140,7 @@ def _add_scan_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--min-age",
-        type=_whole_number(0),
+        type=whole_number(0),
         default=3600,
         metavar="<seconds>",
         help="leave a port alone until it and its server's deletion are this old"
@@ -147,14 +148,14 @@ def _add_scan_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--page-size",
-        type=_whole_number(1),
+        type=whole_number(1),
         default=1000,
         metavar="<count>",
         help="items to ask for in one request (default: %(default)s)",
     )
     group.add_argument(
         "--metrics-file",
-        type=_not_empty,
+        type=not_empty,
         metavar="<file>",
         help="write Prometheus textfile metrics, also when the run fails",
     )
@@ -186,7 +187,7 @@ def _add_reclaim_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--max-deletions",
-        type=_whole_number(1),
+        type=whole_number(1),
         default=100,
         metavar="<count>",
         help="delete or detach at most this many ports (default: %(default)s)",
@@ -198,21 +199,3 @@ def _add_reclaim_options(parser: argparse.ArgumentParser) -> None:
         metavar="<file>",
         help="append each port's JSON here first (default: %(default)s)",
     )
-
-
-def _whole_number(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isdecimal() and least <= int(text) < 2**31):
-            raise argparse.ArgumentTypeError(
-                f"{text!r} is not a whole number from {least} to {2**31 - 1}"
-            )
-        return int(text)
-
-    return parse
-
-
-def _not_empty(text: str) -> str:
-    # An unset shell variable must not widen a run to every project.
-    if not text.strip():
-        raise argparse.ArgumentTypeError("must not be empty")
-    return text
