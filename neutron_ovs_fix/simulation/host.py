@@ -28,6 +28,7 @@ class Host(contextlib.ExitStack):
         self.server, self.extensions = Server(), Extensions()
         self._numbers = itertools.count(1)
         self._restarted = False
+        self._caller = greenlet.getcurrent()
         with contextlib.ExitStack() as stack:
             bridge_classes = patches.connect(stack, self)
             vlanmanager.LocalVlanManager().mapping.clear()
@@ -42,8 +43,9 @@ class Host(contextlib.ExitStack):
     # What the patched agent calls
 
     def between_iterations(self) -> bool:
-        assert self._loop.parent is not None
-        self._loop.parent.switch()
+        # Where eventlet has patched time.sleep(), its hub adopts whoever calls that.
+        self._loop.parent = self._caller
+        self._caller.switch()
         return True
 
     def canary(self) -> Any:
