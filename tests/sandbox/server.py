@@ -42,6 +42,13 @@ paste.filter_factory = neutron.api.extensions:plugin_aware_extension_middleware_
 paste.app_factory = neutron.api.v2.router:APIRouter.factory
 """
 
+# Some releases keep these for Nova's service role, which noauth does not have.
+POLICY = """
+create_port_binding: "@"
+activate: "@"
+delete_port_binding: "@"
+"""
+
 
 def write_config(path, *layers):
     """Write an INI file from {section: {option: value}} dicts; later ones win."""
@@ -58,6 +65,7 @@ class Server:
         home = STATE / "neutron"
         home.mkdir()
         (home / "api-paste.ini").write_text(PASTE)
+        (home / "policy.yaml").write_text(POLICY)
         self.database_url = database_url
         config = write_config(
             home / "neutron.conf",
@@ -83,6 +91,7 @@ class Server:
                 },
                 "database": {"connection": database_url},
                 "oslo_concurrency": {"lock_path": home},
+                "oslo_policy": {"policy_file": home / "policy.yaml"},
                 "quotas": {
                     f"quota_{resource}": -1
                     for resource in (
