@@ -1,0 +1,1 @@
+"""Stock and our agent, in turn, on the same private cloud."""

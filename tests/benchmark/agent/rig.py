@@ -1,0 +1,123 @@
+"""A host with many wired ports, and instruments that cost the cloud little."""
+
+import contextlib
+import subprocess
+import threading
+import time
+
+import kombu
+import psutil
+import pymysql
+
+from tests.sandbox.guest import Guest
+from tests.sandbox.processes import wait_for
+from tests.sandbox.server import PROJECT
+
+CONFIG = {
+    "DEFAULT": {
+        "default_log_levels": "amqp=WARN,stevedore=WARN,oslo.privsep.daemon=ERROR",
+    },
+    # Neutron's defaults, which the tests shorten.
+    "agent": {"polling_interval": 2, "report_interval": 30},
+    "oslo_messaging_notifications": {"driver": "noop"},
+}
+PATIENCE = 1800
+
+
+class Rig:
+    def __init__(self, cloud):
+        self.host = cloud.host(CONFIG)
+        self.agent = self.host.agent
+        self._network = cloud.api.network()
+        self._database = pymysql.connect(
+            unix_socket=str(cloud.database.SOCKET),
+            user="root",
+            database="neutron",
+            autocommit=True,
+        )
+
+    def new_guests(self, count):
+        fields = {"tenant_id": PROJECT, **self.host.port_fields(self._network)}
+        ports = []
+        while len(ports) < count:
+            batch = [fields] * min(50, count - len(ports))
+            ports += self.host.api.call("POST", "ports", {"ports": batch})
+        return [Guest(self.host, port) for port in ports]
+
+    def plug(self, guests):
+        """In one transaction, as patch ports: userspace OVS would poll each veth."""
+        kind = ("type=patch", "options:peer=none")
+        self.host.switch.vsctl(*(w for g in guests for w in (*g.row(), *kind)))
+
+    def unplug(self, guests):
+        self.host.switch.vsctl(*(w for g in guests for w in ("--", "del-port", g.name)))
+
+    def wait_for_status(self, guests, status):
+        """Ask the database: polling the API would slow the server down."""
+
+        def reached():
+            with self._database.cursor() as cursor:
+                return not cursor.execute(
+                    "SELECT 1 FROM ports WHERE id IN %s AND status != %s LIMIT 1",
+                    ([guest.id for guest in guests], status),
+                )
+
+        pause = 0.005 if len(guests) == 1 else 0.05
+        self.agent.wait_for(reached, f"ports to be {status}", PATIENCE, pause)
+
+    def settle(self):
+        self.agent.settle(PATIENCE)
+
+    @contextlib.contextmanager
+    def counting_rpcs(self):
+        """Yields a function that counts calls to the server, state reports aside."""
+        url = self.host.cloud.queue.url().replace("rabbit", "amqp")
+        with kombu.Connection(url) as connection:
+            channel = connection.channel()
+            copies = channel.queue_declare(exclusive=True).queue
+            channel.queue_bind(copies, "neutron", "q-plugin")
+            yield lambda: channel.queue_purge(copies)
+
+    def cpu_seconds(self):
+        """The agent's, in the kernel's nanoseconds. psutil's ticks are too coarse."""
+        # The id that clock_getcpuclockid(3) gives for a process.
+        return time.clock_gettime((~self.agent.process.pid << 3) | 2)
+
+    def resident_megabytes(self):
+        return psutil.Process(self.agent.process.pid).memory_info().rss / 2**20
+
+    @contextlib.contextmanager
+    def watching_flows(self):
+        """Yields a function that waits for a guest's flows to go, and says when."""
+        last_deletion = [0.0]
+        watch = subprocess.Popen(
+            [
+                *("ovs-ofctl", "monitor", f"unix:{self.host.home}/br-int.mgmt"),
+                *("watch:!initial,!add,!modify,!actions", "--unixctl=none"),
+            ],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+        def follow():
+            for line in watch.stdout:
+                if "event=DELETED" in line:
+                    last_deletion[0] = time.monotonic()
+
+        def flows_gone(guest, ofport, since):
+            matches = (f"dl_dst={guest.mac}", f"in_port={ofport}", f"reg5={ofport}")
+            wait_for(lambda: last_deletion[0] > since, "a flow to be deleted")
+            self.wait_for_status([guest], "DOWN")
+            wait_for(
+                lambda: not any(self.host.switch.dump("br-int", m) for m in matches),
+                "the last flow to be deleted",
+            )
+            return last_deletion[0]
+
+        threading.Thread(target=follow, daemon=True).start()
+        try:
+            yield flows_gone
+        finally:
+            watch.kill()
+            watch.wait()
