@@ -54,7 +54,7 @@
     description: A long seeded run of random port events and outages on real OVS.
     timeout: 10800
     vars:
-      tox_envlist: churn-n29
+      tox_envlist: churn-n21,churn-n29
 
 - job:
     name: neutron-ovs-fix-master
