@@ -66,6 +66,9 @@ class Pool:
     def plug_on_a_vacated_ofport(self, guest):
         self.plug(guest, self._vacated)
         self._vacated = None
+        # Requests that collide make OVS renumber even the patch ports at its restart,
+        # and the flow tables could not be compared with those at the start.
+        self._host.switch.vsctl("clear", "Interface", guest.name, "ofport_request")
 
     def plug_row_first(self, guest):
         guest.add_row()
