@@ -47,6 +47,7 @@ POLICY = """
 create_port_binding: "@"
 activate: "@"
 delete_port_binding: "@"
+"update_port:binding:profile": "@"
 """
 
 

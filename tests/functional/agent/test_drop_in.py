@@ -11,7 +11,6 @@ from tests.sandbox.agent import SCRIPTS
 from tests.sandbox.processes import run
 from tests.sandbox.server import BIN
 
-
 #: With threads, stock's process outlives its loop until it is killed. So does ours.
 EXITS = int(metadata.version("neutron").split(".")[0]) < 27
 
