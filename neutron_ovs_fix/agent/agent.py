@@ -133,6 +133,11 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             raise RuntimeError("OVSDB cannot be read: leaving all ports as they are")
         return reading
 
+    def process_activated_bindings(self, port_info: Any, activated: set[str]) -> None:
+        super().process_activated_bindings(port_info, activated)
+        for port_id in activated:
+            compat.forget_source_binding(self, port_id)
+
     def process_network_ports(self, port_info: Any, provisioning_needed: bool) -> Any:
         self._busy = True
         plan, reading = self._plan, self._reading

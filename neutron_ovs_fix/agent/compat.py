@@ -38,6 +38,7 @@ SEAMS = {
         "process_port_info": "start polling_manager sync ... updated_ports_copy "
         "consecutive_resyncs ports_not_ready_yet failed_devices "
         "failed_ancillary_devices",
+        "process_activated_bindings": "port_info activated_bindings_copy",
         "process_network_ports": "port_info provisioning_needed",
         "treat_devices_removed": "devices",
         "treat_devices_skipped": "devices",
@@ -151,6 +152,18 @@ def restore_qos_flow(agent: Any) -> None:
     does_it_itself = hasattr(manager, "handle_switch_restart")
     if restore and "qos" in manager.names() and not does_it_itself:
         restore()
+
+
+def forget_source_binding(agent: Any, port_id: str) -> None:
+    """For a port that has just migrated to this host.
+
+    29 takes the source's binding, now inactive, for the start of another migration.
+    It then skips the port, which stays DOWN.
+    """
+    port = agent.plugin_rpc.remote_resource_cache.get_resource_by_id("Port", port_id)
+    active = [b for b in port.bindings if b.status == "ACTIVE"] if port else []
+    if any(binding.host == agent.conf.host for binding in active):
+        port.bindings = active
 
 
 def ports_bound_to(agent: Any) -> list[dict[str, Any]]:

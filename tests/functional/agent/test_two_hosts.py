@@ -79,7 +79,7 @@ def test_a_late_delete_after_a_live_migration(bench, far):
     trial.api.update_port(source.id, **{"binding:profile": {}})
     trial.expect_live(target)
 
-    source.delete_row()
+    trial.host.switch.vsctl("--if-exists", "del-port", source.name)
     trial.agent.settle()
     trial.api.call("DELETE", f"{bindings}/{trial.host.name}")
     trial.expect_live(target)
