@@ -31,6 +31,8 @@ class Replica(event.RowEvent):
         self._bridge = bridge
         self._changed = changed
         self._epochs: dict[Any, int] = {}
+        #: Row to its port id and plug. Reading a row's columns is slow.
+        self._parsed: dict[Any, tuple[str | None, Plug]] = {}
         self._cached: Reading | None = None
         self._idl.notify_handler.watch_event(self)
 
@@ -45,6 +47,7 @@ class Replica(event.RowEvent):
             self._cached = None
         elif table == "Interface" and self._matters(event, row, old):
             self._cached = None
+            self._parsed.pop(row.uuid, None)
             if event == self.ROW_UPDATE:
                 self._epochs[row.uuid] = self._epochs.get(row.uuid, 0) + 1
             port_id, _mac = _identity(row)
@@ -70,7 +73,7 @@ class Replica(event.RowEvent):
             if not compat.is_current(self._idl) or not any(
                 bridge.name == self._bridge for bridge in bridges
             ):
-                self._cached = None
+                self._cached, self._parsed = None, {}
             elif self._cached is None:
                 self._cached = self._scan(bridges)
             return self._cached
@@ -79,20 +82,26 @@ class Replica(event.RowEvent):
         live = collections.defaultdict(list)
         dead = set()
         elsewhere: dict[str, frozenset[str]] = {}
+        before, self._parsed = self._parsed, {}
         for bridge in bridges:
             ours = bridge.name == self._bridge
             for row in (row for port in bridge.ports for row in port.interfaces):
-                port_id, mac = _identity(row)
-                if not port_id or not mac:
+                port_id, plug = before.get(row.uuid) or self._parse(row)
+                self._parsed[row.uuid] = port_id, plug
+                if not port_id or not plug.mac:
                     continue
-                ofport, uuid = _ofport(row), str(row.uuid)
-                if ours and ofport:
-                    epoch = self._epochs.get(row.uuid, 0)
-                    live[port_id].append(Plug(row.name, ofport, mac, uuid, epoch))
+                if ours and plug.ofport:
+                    live[port_id].append(plug)
                 elif ours:
-                    dead.add(row.name)
-                elif ofport:
-                    elsewhere[port_id] = elsewhere.get(port_id, frozenset()) | {uuid}
+                    dead.add(plug.name)
+                elif plug.ofport:
+                    others = elsewhere.get(port_id, frozenset())
+                    elsewhere[port_id] = others | {plug.row}
         rows = self._idl.tables["Interface"].rows
         self._epochs = {key: n for key, n in self._epochs.items() if key in rows}
         return Reading(dict(live), frozenset(dead), elsewhere)
+
+    def _parse(self, row: Any) -> tuple[str | None, Plug]:
+        port_id, mac = _identity(row)
+        ofport, epoch = _ofport(row) or 0, self._epochs.get(row.uuid, 0)
+        return port_id, Plug(row.name, ofport, mac or "", str(row.uuid), epoch)
