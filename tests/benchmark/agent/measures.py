@@ -22,12 +22,17 @@ def restart(rig, kind):
 
 
 def idle(rig):
+    """The median of three spans, since a single stray 0.1 s would decide one."""
     seconds = CONFIG["agent"]["report_interval"]  # So that one report falls inside.
     rig.settle()
-    before = rig.cpu_seconds()
-    time.sleep(seconds)
+    spent = []
+    for _ in range(3):
+        before = rig.cpu_seconds()
+        time.sleep(seconds)
+        spent.append(rig.cpu_seconds() - before)
+    print("Idle CPU (s):", *(f"{cpu:.3f}" for cpu in spent), flush=True)
     return {
-        "Idle CPU (%)": (rig.cpu_seconds() - before) / seconds * 100,
+        "Idle CPU (%)": statistics.median(spent) / seconds * 100,
         "Resident memory (MB)": rig.resident_megabytes(),
     }
 
