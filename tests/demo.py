@@ -27,7 +27,7 @@ The cloud runs, with our agent, until you leave this shell. Try:
   ovs-ofctl -O OpenFlow13 dump-flows br-int
   curl -s {Api.URL}agents
   ip netns
-  neutron-ovs-fix audit --config-file $AGENT_CONFIG
+  ip netns exec $AGENT_HOST neutron-ovs-fix audit --config-file $AGENT_CONFIG
 """
 
 
@@ -54,6 +54,7 @@ def explore(host):
     print(EXPLORE, flush=True)
     settings = {
         **host.switch.env,
+        "AGENT_HOST": host.name,
         "AGENT_CONFIG": host.config,
         "PATH": f"{BIN}:{os.environ['PATH']}",
         "PS1": "(cloud) # ",
