@@ -25,6 +25,7 @@ class Switch:
         self.daemon = Daemon(
             f"{host}-ovs-vswitchd",
             *(*inside, "ovs-vswitchd", "--pidfile", "--disable-system"),
+            "--enable-dummy",  # The type of the benchmark's ports.
             env=self.env,
         )
 

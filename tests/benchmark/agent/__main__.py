@@ -37,7 +37,7 @@ def compare(rig, spares, arguments):
         # Who goes first alternates, so that a drift favours neither.
         for kind in sorted(found, reverse=turn % 2 == 0):
             figures = {
-                **measures.restart(rig, kind),
+                **measures.restart(rig, kind, spares[0]),
                 **measures.burst(rig, spares),
                 **measures.latency(rig, arguments.samples),
                 **measures.idle(rig),
@@ -57,6 +57,7 @@ def main():
     rig = Rig(Cloud(print, l2population=False))
     rig.host.start("fix")
     spares = rig.new_guests(100)
+    rig.cycle(spares)  # So that whoever goes first does not meet a cold server.
     if arguments.cycles:
         grow(rig, 100)
         for done, size in measures.memory_over_cycles(

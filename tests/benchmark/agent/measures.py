@@ -6,17 +6,20 @@ import statistics
 import time
 
 from tests.benchmark.agent.rig import CONFIG, PATIENCE
-from tests.sandbox.agent import COMPLETED
 
 INTERVAL = CONFIG["agent"]["polling_interval"]
 
 
-def restart(rig, kind):
+def restart(rig, kind, spare):
     rig.agent.stop(signal.SIGKILL)
     started = time.monotonic()
     rig.agent.start(kind)
-    rig.agent.wait_for_line(COMPLETED, timeout=PATIENCE)
+    # Stock's first iteration can be empty, if it beats ovsdb-client to the start.
+    rig.agent.wait_for_line("ports processed", timeout=PATIENCE)
     took = time.monotonic() - started
+    # Keep the sweep out of later measures. Stock's waits for a port to change.
+    rig.cycle([spare])
+    rig.agent.wait_for_line("Cleaning stale br-int flows", timeout=PATIENCE)
     rig.settle()
     return {"Restart to first sync (s)": took}
 
@@ -90,8 +93,5 @@ def memory_over_cycles(rig, guests, cycles):
     rounds = max(1, cycles // len(guests) // 10)
     for tenth in range(1, 11):
         for _ in range(rounds):
-            rig.plug(guests)
-            rig.wait_for_status(guests, "ACTIVE")
-            rig.unplug(guests)
-            rig.wait_for_status(guests, "DOWN")
+            rig.cycle(guests)
         yield tenth * rounds * len(guests), rig.resident_megabytes()

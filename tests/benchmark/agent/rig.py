@@ -45,12 +45,21 @@ class Rig:
         return [Guest(self.host, port) for port in ports]
 
     def plug(self, guests):
-        """In one transaction, as patch ports: userspace OVS would poll each veth."""
-        kind = ("type=patch", "options:peer=none")
-        self.host.switch.vsctl(*(w for g in guests for w in (*g.row(), *kind)))
+        """In one transaction, as dummy ports.
+
+        Userspace OVS would poll each veth, and at every change it rewrites the row of
+        each patch port that has no peer. Neither happens on a hypervisor.
+        """
+        self.host.switch.vsctl(*(w for g in guests for w in (*g.row(), "type=dummy")))
 
     def unplug(self, guests):
         self.host.switch.vsctl(*(w for g in guests for w in ("--", "del-port", g.name)))
+
+    def cycle(self, guests):
+        self.plug(guests)
+        self.wait_for_status(guests, "ACTIVE")
+        self.unplug(guests)
+        self.wait_for_status(guests, "DOWN")
 
     def wait_for_status(self, guests, status):
         """Ask the database: polling the API would slow the server down."""
