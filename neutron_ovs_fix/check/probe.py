@@ -11,6 +11,7 @@ import json
 import logging
 from typing import TYPE_CHECKING, Any
 
+from neutron_ovs_fix import seams
 from neutron_ovs_fix.agent import compat
 from neutron_ovs_fix.check import faults
 
@@ -27,7 +28,7 @@ def main(path: str) -> None:
     # The faults make the agents log errors, which here are no news.
     logging.disable()
     compat.load_stock_entry()
-    missing = compat.missing_seams()
+    missing = seams.missing_seams()
     results = {
         kind: _probe_all(kind) for kind in AGENTS if kind != "fix" or not missing
     }

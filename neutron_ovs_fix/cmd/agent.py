@@ -7,6 +7,7 @@ import sys
 from importlib import metadata
 from typing import Any
 
+from neutron_ovs_fix import seams
 from neutron_ovs_fix.agent import compat
 
 NAME = "neutron-openvswitch-agent-fix"
@@ -23,7 +24,7 @@ def main() -> Any:
     sys.argv[0] = os.path.join(os.path.dirname(script), compat.STOCK_SCRIPT)
     try:
         stock_main = compat.load_stock_entry()
-        missing = compat.missing_seams()
+        missing = seams.missing_seams()
     except ImportError as error:
         missing = [f"its agent cannot be imported ({error})"]
     if missing:

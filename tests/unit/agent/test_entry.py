@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from neutron_ovs_fix import seams
 from neutron_ovs_fix.agent import compat
 from neutron_ovs_fix.agent.agent import Agent, StockAgent
 from neutron_ovs_fix.simulation.host import Host
@@ -55,12 +56,12 @@ def test_a_missing_seam_stops_it_before_neutrons_main():
 
 
 def test_this_release_has_every_seam():
-    assert compat.missing_seams() == []
+    assert seams.missing_seams() == []
 
 
 def test_a_changed_signature_is_a_missing_seam(monkeypatch):
     monkeypatch.setattr(StockAgent, "treat_devices_removed", lambda self, ports, why: 0)
-    assert compat.missing_seams() == [
+    assert seams.missing_seams() == [
         "OVSNeutronAgent.treat_devices_removed takes (ports why), not (devices)"
     ]
 
@@ -71,7 +72,7 @@ def test_every_override_is_a_checked_seam():
         for name in vars(Agent).keys() & vars(StockAgent).keys()
         if callable(getattr(Agent, name))
     }
-    assert overrides <= compat.SEAMS[f"{compat.AGENT_MODULE}:OVSNeutronAgent"].keys()
+    assert overrides <= seams.SEAMS[f"{compat.AGENT_MODULE}:OVSNeutronAgent"].keys()
 
 
 @pytest.mark.parametrize(("release", "warns"), [("29.1.0", False), ("99.0.0", True)])
