@@ -10,5 +10,6 @@ firewall  what the openvswitch firewall forgets: connections, shared flows, port
 sweep     clears up after an earlier run
 pacer     when the next iteration starts
 repairs   which changes stock would have missed, and who is told
-compat    the seams, and every difference between releases
+footprint CPU and memory that libraries would waste
+compat    every difference between releases
 """

@@ -22,7 +22,7 @@ from oslo_config import cfg
 from oslo_log import log as logging
 
 from neutron_ovs_fix import options
-from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.agent import compat, footprint
 from neutron_ovs_fix.agent.bridge import IntegrationBridge
 from neutron_ovs_fix.agent.firewall import FirewallLeftovers
 from neutron_ovs_fix.agent.ledger import Ledger, Plan, Plug, Reading
@@ -51,6 +51,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
                 "seams match, so going on.",
                 compat.release(),
             )
+        footprint.quieten_idle_workers()
         conf = conf or cfg.CONF
         conf.register_opts(options.OPTIONS, options.GROUP)
         self._interval = conf.AGENT.polling_interval
@@ -194,6 +195,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
                 for port_id in report_absent_ports(self, self._replica.read):
                     self._repairs.record(port_id, "stale_status")
             self._sweep.done()
+            footprint.return_free_memory()
         self._sweep.synced(time.monotonic())
 
     def loop_count_and_wait(self, start_time: float, port_stats: Any) -> None:
