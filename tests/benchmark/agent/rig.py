@@ -83,9 +83,16 @@ class Rig:
         url = self.host.cloud.queue.url().replace("rabbit", "amqp")
         with kombu.Connection(url) as connection:
             channel = connection.channel()
-            copies = channel.queue_declare(exclusive=True).queue
+            # A call expires with its timeout, but not once it is a dead letter.
+            kept = channel.queue_declare(exclusive=True).queue
+            pass_on = {
+                "x-message-ttl": 0,
+                "x-dead-letter-exchange": "",
+                "x-dead-letter-routing-key": kept,
+            }
+            copies = channel.queue_declare(exclusive=True, arguments=pass_on).queue
             channel.queue_bind(copies, "neutron", "q-plugin")
-            yield lambda: channel.queue_purge(copies)
+            yield lambda: channel.queue_purge(kept)
 
     def cpu_seconds(self):
         """The agent's, in the kernel's nanoseconds. psutil's ticks are too coarse."""
