@@ -21,6 +21,7 @@ def parse_arguments():
     add("--chart", help="the SVG file to write; default: beside the logs")
     add("--keep", action="store_true", help="take other sizes from the last run")
     add("--cycles", type=int, help="instead, follow our memory over this many plugs")
+    add("--restarts", type=int, help="instead, time this many restarts of each agent")
     return parser.parse_args()
 
 
@@ -31,20 +32,33 @@ def grow(rig, count):
         rig.wait_for_status(guests, "ACTIVE")
 
 
+def in_turn(turns):
+    """Who goes first alternates, so that a drift favours neither."""
+    for turn in range(turns):
+        yield from ("fix", "stock") if turn % 2 else ("stock", "fix")
+
+
+def compare_restarts(rig, spare, turns):
+    times = {"stock": [], "fix": []}
+    for kind in in_turn(turns):
+        times[kind] += measures.restart(rig, kind, spare).values()
+        print(f"{kind}: {times[kind][-1]:.1f} s", flush=True)
+    stock, fix = map(statistics.median, times.values())
+    print(f"Median restart (s): {stock:.1f} → {fix:.1f} ({fix / stock:.2f})")
+
+
 def compare(rig, spares, arguments):
     found = {kind: collections.defaultdict(list) for kind in ("stock", "fix")}
-    for turn in range(arguments.turns):
-        # Who goes first alternates, so that a drift favours neither.
-        for kind in sorted(found, reverse=turn % 2 == 0):
-            figures = {
-                **measures.restart(rig, kind, spares[0]),
-                **measures.burst(rig, spares),
-                **measures.latency(rig, arguments.samples),
-                **measures.idle(rig),
-            }
-            print(kind, {k: round(v, 3) for k, v in figures.items()}, flush=True)
-            for measure, figure in figures.items():
-                found[kind][measure].append(figure)
+    for kind in in_turn(arguments.turns):
+        figures = {
+            **measures.restart(rig, kind, spares[0]),
+            **measures.burst(rig, spares),
+            **measures.latency(rig, arguments.samples),
+            **measures.idle(rig),
+        }
+        print(kind, {k: round(v, 3) for k, v in figures.items()}, flush=True)
+        for measure, figure in figures.items():
+            found[kind][measure].append(figure)
     return {
         kind: {measure: statistics.median(turns) for measure, turns in by.items()}
         for kind, by in found.items()
@@ -64,6 +78,10 @@ def main():
             rig, spares[:20], arguments.cycles
         ):
             print(f"{done} cycles: {size:.1f} MB", flush=True)
+        return
+    if arguments.restarts:
+        grow(rig, 100)
+        compare_restarts(rig, spares[0], arguments.restarts)
         return
     saved = log_dir() / "figures.json"
     earlier = json.loads(saved.read_text()) if arguments.keep else {}
