@@ -10,7 +10,7 @@ import importlib
 import inspect
 from typing import Any
 
-from neutron_ovs_fix.agent.compat import AGENT_MODULE, PACKAGE
+from neutron_ovs_fix.stock import AGENT_MODULE, PACKAGE
 
 #: What we override or call, with its parameters. "..." stands for any others.
 SEAMS = {

@@ -1,66 +1,74 @@
-"""Clearing up after an earlier run of an agent, stock's or ours."""
+"""Clear up after an earlier run, stock's or ours."""
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import math
+import time
+from typing import Any
 
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.ledger import Reading
 
 LOG = logging.getLogger(__name__)
 
 
-class Sweep:
-    """Says when to delete the flows that still bear an earlier run's cookie.
+class SweepingAgent(Agent):
+    """Deletes flows with an old cookie one interval after a complete sync.
 
-    That is one interval after a complete sync, with or without ports: l2population's
-    entries come in messages of their own, and must replace the old flows first.
+    By then l2population has sent its entries. A port whose wiring fails still runs
+    on its old flows, so the sweep waits for it.
     """
 
-    def __init__(self, interval: float) -> None:
-        self._interval = interval
-        self._wanted = True
-        self._at: float | None = None
-        self.count = 0
+    _sweep_at: float | None = None  # None: wanted, but no sync is complete yet.
+    _synced = False
 
-    def request(self) -> None:
-        self._wanted, self._at = True, None
+    def cleanup_stale_flows(self) -> None:
+        self._sweep_at = None
 
-    def due(self, now: float) -> bool:
-        return self._at is not None and self._at <= now
+    def _sweep_is_due(self) -> bool:
+        at = self._sweep_at
+        return at is not None and at <= time.monotonic() and self._ledger.complete()
 
-    def synced(self, now: float) -> None:
-        if self._wanted and self._at is None:
-            self._at = now + self._interval
+    def _has_work(self, reading: Reading) -> bool:
+        return super()._has_work(reading) or self._sweep_is_due()
 
-    def done(self) -> None:
-        self._wanted, self._at = False, None
-        self.count += 1
+    def _succeeded(self) -> None:
+        if self._sweep_is_due():
+            self._sweep()
+        elif self._sweep_at is None and self._ledger.complete():
+            self._sweep_at = time.monotonic() + self._interval
+        self._synced = True
+        super()._succeeded()
 
+    def _sweep(self) -> None:
+        super().cleanup_stale_flows()
+        if not self.int_br.swept:
+            self.int_br.swept = True
+            try:
+                self._report_absent_ports()
+            except Exception:
+                LOG.exception("Could not look for ports that left before the start")
+        self._sweep_at = math.inf
 
-def report_absent_ports(agent: Any, read: Callable[[], Reading | None]) -> set[str]:
-    """Report DOWN, and return, the guests' ports that are ACTIVE here but on no bridge.
-
-    No ledger knows of them: they left while no agent ran, or stock forgot them.
-    """
-    try:
+    def _report_absent_ports(self) -> set[str]:
+        """Report DOWN the guests' ports that are ACTIVE here, but on no bridge."""
         active = {
             port["id"]
-            for port in compat.ports_bound_to(agent)
+            for port in compat.ports_bound_to(self)
             if port["status"] == "ACTIVE"
             and port["device_owner"].startswith("compute:")
-            and port["binding:host_id"] == agent.conf.host
+            and port["binding:host_id"] == self.conf.host
             and port["binding:vif_type"] in ("ovs", "vhostuser")
         }
-        reading = read()
-        if reading is None:
-            return set()
-        absent = active - reading.live.keys() - reading.elsewhere.keys()
-        if absent:
-            agent.treat_devices_skipped(absent)
+        reading = self._read()
+        if absent := active - {*reading.live, *reading.elsewhere}:
+            self.treat_devices_skipped(absent)
         return absent
-    except Exception:
-        LOG.exception("Could not look for ports that left before the agent started")
-        return set()
+
+    def loop_count_and_wait(self, start_time: float, port_stats: Any) -> None:
+        super().loop_count_and_wait(start_time, port_stats)
+        if not self._synced:
+            self.iter_num = 0  # Only then does Neutron ask l2population for everything.

@@ -13,7 +13,7 @@ from typing import IO, Any, Iterator, Sequence
 
 from oslo_config import cfg
 
-from neutron_ovs_fix.agent.compat import STOCK_SCRIPT
+from neutron_ovs_fix import stock
 from neutron_ovs_fix.audit import dumps, snapshot
 from neutron_ovs_fix.audit.snapshot import Bridge, Snapshot, Tables
 from neutron_ovs_fix.flows.claims import Role
@@ -45,7 +45,7 @@ class Switch:
         for group, options in _OPTIONS.items():
             conf.register_opts(options, group)
         try:
-            conf(list(config_arguments), project="neutron", prog=STOCK_SCRIPT)
+            conf(list(config_arguments), project="neutron", prog=stock.SCRIPT)
             self._ovs = dict(conf.ovs)
             self.polling_interval: int = conf.agent.polling_interval
             helper = shlex.split(conf.agent.root_helper)

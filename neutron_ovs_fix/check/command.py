@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix import stock
 from neutron_ovs_fix.check.faults import FAULTS
 from neutron_ovs_fix.reporting.progress import progress_line
 from neutron_ovs_fix.reporting.report import Report
@@ -59,7 +59,7 @@ class Check(Report):
         self, parsed_args: argparse.Namespace
     ) -> tuple[Sequence[str], list[Sequence[str]]]:
         try:
-            release = compat.release()
+            release = stock.release()
         except metadata.PackageNotFoundError:
             raise Failure(f"Neutron is not installed for {sys.executable}.") from None
         talkative = self.app.options.verbose_level == 1
@@ -73,9 +73,9 @@ class Check(Report):
         rows: list[Sequence[str]] = []
         for fault in FAULTS:
             name = fault.__name__
-            stock, fix = (agents.get(kind, {}).get(name) for kind in ("stock", "fix"))
+            own, fix = (agents.get(kind, {}).get(name) for kind in ("stock", "fix"))
             when = inspect.getdoc(fault) or ""
-            rows.append((name, when, _verdict(stock), _verdict(fix), _effect(stock)))
+            rows.append((name, when, _verdict(own), _verdict(fix), _effect(own)))
         return COLUMNS, rows
 
 

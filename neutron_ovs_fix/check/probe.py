@@ -11,23 +11,22 @@ import json
 import logging
 from typing import TYPE_CHECKING, Any
 
-from neutron_ovs_fix import seams
-from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix import seams, stock
 from neutron_ovs_fix.check import faults
 
 if TYPE_CHECKING:
     from neutron_ovs_fix.check.faults import Fault
 
 AGENTS = {
-    "stock": (compat.AGENT_MODULE, "OVSNeutronAgent"),
-    "fix": ("neutron_ovs_fix.agent.agent", "Agent"),
+    "stock": (stock.AGENT_MODULE, "OVSNeutronAgent"),
+    "fix": ("neutron_ovs_fix.extras.agent", "FullAgent"),
 }
 
 
 def main(path: str) -> None:
     # The faults make the agents log errors, which here are no news.
     logging.disable()
-    compat.load_stock_entry()
+    stock.load_entry()
     missing = seams.missing_seams()
     results = {
         kind: _probe_all(kind) for kind in AGENTS if kind != "fix" or not missing

@@ -7,36 +7,35 @@ import sys
 from importlib import metadata
 from typing import Any
 
-from neutron_ovs_fix import seams
-from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix import seams, stock
 
 NAME = "neutron-openvswitch-agent-fix"
 
 
 def main() -> Any:
     try:
-        release = compat.release()
+        release = stock.release()
     except metadata.PackageNotFoundError:
         return f"{NAME}: Neutron is not installed for {sys.executable}"
     # iptables chains, default config files and queues are named after argv[0], some
     # of them on import.
     script = sys.argv[0]
-    sys.argv[0] = os.path.join(os.path.dirname(script), compat.STOCK_SCRIPT)
+    sys.argv[0] = os.path.join(os.path.dirname(script), stock.SCRIPT)
     try:
-        stock_main = compat.load_stock_entry()
+        stock_main = stock.load_entry()
         missing = seams.missing_seams()
     except ImportError as error:
         missing = [f"its agent cannot be imported ({error})"]
     if missing:
         return (
             f"{NAME} cannot run on Neutron {release}: {'; '.join(missing)}. "
-            f"Nothing was changed. Go back to {compat.STOCK_SCRIPT}."
+            f"Nothing was changed. Go back to {stock.SCRIPT}."
         )
     _take_stock_name(script)
 
-    from neutron_ovs_fix.agent.agent import Agent
+    from neutron_ovs_fix.extras.agent import FullAgent
 
-    with compat.agent_class(Agent):
+    with stock.agent_class(FullAgent):
         return stock_main()
 
 
@@ -44,7 +43,7 @@ def _take_stock_name(script: str) -> None:
     from oslo_log import handlers
 
     # The log file and the syslog tag are named after the script's file, not argv[0].
-    handlers._get_binary_name = lambda: compat.STOCK_SCRIPT
+    handlers._get_binary_name = lambda: stock.SCRIPT
     # Neutron builds its process title, if it sets one, from the present title.
     title = sys.modules.get("setproctitle")
     if title:

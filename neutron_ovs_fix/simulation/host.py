@@ -50,7 +50,7 @@ class Host(contextlib.ExitStack):
 
     def canary(self) -> Any:
         restarted, self._restarted = self._restarted, False
-        constants = compat.ovs_constants()
+        constants = compat.CONSTANTS
         return constants.OVS_RESTARTED if restarted else constants.OVS_NORMAL
 
     # What happens to the host

@@ -13,10 +13,10 @@ from unittest import mock
 from os_ken.ofproto import ofproto_v1_3, ofproto_v1_3_parser
 from oslo_config import cfg
 
-from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix import stock
 
 NATIVE = "neutron.plugins.ml2.drivers.openvswitch.agent.openflow.native"
-AGENT = f"{compat.AGENT_MODULE}.OVSNeutronAgent"
+AGENT = f"{stock.AGENT_MODULE}.OVSNeutronAgent"
 BR_INT = f"{NATIVE}.br_int.OVSIntegrationBridge"
 MONITOR = "neutron.agent.common.ovsdb_monitor.SimpleInterfaceMonitor"
 
@@ -24,7 +24,7 @@ MONITOR = "neutron.agent.common.ovsdb_monitor.SimpleInterfaceMonitor"
 @functools.lru_cache(maxsize=None)
 def _register_options() -> None:
     """What the agent's main() would register, as far as this release has it."""
-    importlib.import_module(compat.AGENT_MODULE)
+    importlib.import_module(stock.AGENT_MODULE)
     common = importlib.import_module("neutron.common.config")
     getattr(common, "register_common_config_options", lambda: None)()
     service = importlib.import_module("neutron.conf.service")
@@ -53,11 +53,13 @@ def connect(stack: contextlib.ExitStack, host: Any) -> dict[str, Any]:
 
     datapath = SimpleNamespace(ofproto=ofproto_v1_3, ofproto_parser=ofproto_v1_3_parser)
     replacements = {
-        f"{compat.AGENT_MODULE}.time": host.clock,
+        f"{stock.AGENT_MODULE}.time": host.clock,
         "neutron_ovs_fix.agent.agent.time": host.clock,
-        "neutron_ovs_fix.agent.repairs.threading": mock.Mock(),  # no notifications
-        "neutron_ovs_fix.agent.pacer.time": host.clock,
-        "neutron_ovs_fix.agent.pacer.threading": SimpleNamespace(
+        "neutron_ovs_fix.agent.sweep.time": host.clock,
+        "neutron_ovs_fix.extras.agent.time": host.clock,
+        "neutron_ovs_fix.extras.repairs.threading": mock.Mock(),  # no notifications
+        "neutron_ovs_fix.extras.pacer.time": host.clock,
+        "neutron_ovs_fix.extras.pacer.threading": SimpleNamespace(
             Lock=threading.Lock, Event=lambda: host.clock
         ),
         f"{AGENT}.setup_rpc": setup_rpc,

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from neutron_ovs_fix.agent import compat
-from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix import stock
+from neutron_ovs_fix.extras.agent import FullAgent
 from neutron_ovs_fix.simulation.host import Host
 
 VERDICTS = Path(__file__).parents[2] / "recordings" / "stock.json"
@@ -14,7 +14,7 @@ VERDICTS = Path(__file__).parents[2] / "recordings" / "stock.json"
 @pytest.fixture
 def host():
     """A simulated host with our agent, past its first sync and its sweep."""
-    with Host(Agent) as host:
+    with Host(FullAgent) as host:
         host.settle()
         yield host
 
@@ -25,7 +25,7 @@ def stock_verdict(request):
 
     def check(case, problems):
         verdicts = json.loads(VERDICTS.read_text())
-        cases = verdicts.setdefault(compat.release(), {})
+        cases = verdicts.setdefault(stock.release(), {})
         found = ", ".join(sorted(problems))
         if request.config.getoption("--record-stock"):
             cases[case] = found
@@ -34,7 +34,7 @@ def stock_verdict(request):
             assert found == cases[case]
         else:
             warnings.warn(
-                f"stock {compat.release()} on {case}: {found or 'correct'}. "
+                f"stock {stock.release()} on {case}: {found or 'correct'}. "
                 "Keep this verdict with --record-stock.",
                 stacklevel=2,
             )

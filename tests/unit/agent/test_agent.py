@@ -7,8 +7,9 @@ from neutron_lib.callbacks import events, registry
 from oslo_config import cfg
 
 from neutron_ovs_fix import options
-from neutron_ovs_fix.agent.agent import Agent, StockAgent
+from neutron_ovs_fix.agent.agent import StockAgent
 from neutron_ovs_fix.agent.bridge import IntegrationBridge
+from neutron_ovs_fix.extras.agent import FullAgent
 from neutron_ovs_fix.simulation.host import Host
 from tests.unit.agent.steps import id_of, on_call, plug, time_out, update_by_api
 
@@ -176,7 +177,7 @@ def test_a_trunk_parent_replugged_on_its_own_bridge_is_reported_again(host):
 
 
 def test_the_sweep_runs_once_on_a_host_without_ports(monkeypatch):
-    with Host(Agent) as host:
+    with Host(FullAgent) as host:
         times, start = sweeps(monkeypatch, host), host.clock.now
         host.settle()
         assert len(times) == 1
@@ -184,7 +185,7 @@ def test_the_sweep_runs_once_on_a_host_without_ports(monkeypatch):
 
 
 def test_the_sweep_waits_until_every_port_has_its_new_flows(monkeypatch):
-    with Host(Agent) as host:
+    with Host(FullAgent) as host:
         times = sweeps(monkeypatch, host)
         host.server.failing.add(id_of(plug(host, 5)))
         host.settle(30)
@@ -196,7 +197,7 @@ def test_the_sweep_waits_until_every_port_has_its_new_flows(monkeypatch):
 
 def test_the_sweep_spares_what_a_firewall_refresh_has_written(monkeypatch):
     """A new member of a remote group gets flows under the refresh's own cookie."""
-    with Host(Agent) as host:
+    with Host(FullAgent) as host:
         bridge, firewall = host.agent.int_br, host.agent.sg_agent.firewall
 
         def refresh():
@@ -215,7 +216,7 @@ def test_the_sweep_spares_what_a_firewall_refresh_has_written(monkeypatch):
 
 
 def test_a_failed_first_sync_stays_iteration_zero():
-    with Host(Agent) as host:
+    with Host(FullAgent) as host:
         plug(host, 5)
         on_call(host, "details", time_out)
         host.iterate()
@@ -256,7 +257,7 @@ def test_an_option_restores_stocks_timing():
     cfg.CONF.register_opts(options.OPTIONS, options.GROUP)
     cfg.CONF.set_override("wake_on_change", False, "ovs_fix")
     try:
-        with Host(Agent) as host:
+        with Host(FullAgent) as host:
             assert sleep_after(host, lambda: plug(host, 5)) == pytest.approx(2)
             host.settle()
             assert host.problems() == set()

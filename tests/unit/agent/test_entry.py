@@ -5,29 +5,29 @@ import sys
 
 import pytest
 
-from neutron_ovs_fix import seams
-from neutron_ovs_fix.agent import compat
-from neutron_ovs_fix.agent.agent import Agent, StockAgent
+from neutron_ovs_fix import seams, stock
+from neutron_ovs_fix.agent.agent import StockAgent
+from neutron_ovs_fix.extras.agent import FullAgent
 from neutron_ovs_fix.simulation.host import Host
 
 SCRIPT = """
 import sys
-from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix import stock
 from neutron_ovs_fix.cmd import agent
 sys.argv[0] = "/opt/bin/neutron-openvswitch-agent-fix"
-load = compat.load_stock_entry
+load = stock.load_entry
 def load_and_alter():
     load()
-    stock = sys.modules[compat.AGENT_MODULE]
+    module = sys.modules[stock.AGENT_MODULE]
     {alter}
     def stock_main():
         from neutron.agent.linux import iptables_manager
         from oslo_log import handlers
-        print(stock.OVSNeutronAgent.__module__, sys.argv[0],
+        print(module.OVSNeutronAgent.__module__, sys.argv[0],
               iptables_manager.binary_name, handlers._get_binary_name())
         return 7
     return stock_main
-compat.load_stock_entry = load_and_alter
+stock.load_entry = load_and_alter
 sys.exit(agent.main())
 """
 
@@ -40,7 +40,7 @@ def run_entry(alter="pass"):
 def test_neutrons_main_gets_our_class_under_stocks_name():
     done = run_entry()
     assert done.stdout.split() == [
-        "neutron_ovs_fix.agent.agent",
+        "neutron_ovs_fix.extras.agent",
         "/opt/bin/neutron-openvswitch-agent",
         "neutron-openvswi",
         "neutron-openvswitch-agent",
@@ -49,9 +49,9 @@ def test_neutrons_main_gets_our_class_under_stocks_name():
 
 
 def test_a_missing_seam_stops_it_before_neutrons_main():
-    done = run_entry("del stock.OVSNeutronAgent.process_port_info")
+    done = run_entry("del module.OVSNeutronAgent.process_port_info")
     assert (done.returncode, done.stdout) == (1, "")
-    assert f"Neutron {compat.release()}" in done.stderr
+    assert f"Neutron {stock.release()}" in done.stderr
     assert "OVSNeutronAgent.process_port_info is missing" in done.stderr
 
 
@@ -69,16 +69,17 @@ def test_a_changed_signature_is_a_missing_seam(monkeypatch):
 def test_every_override_is_a_checked_seam():
     overrides = {
         name
-        for name in vars(Agent).keys() & vars(StockAgent).keys()
-        if callable(getattr(Agent, name))
+        for layer in FullAgent.__mro__[: FullAgent.__mro__.index(StockAgent)]
+        for name in vars(layer).keys() & vars(StockAgent).keys()
+        if callable(getattr(FullAgent, name))
     }
-    assert overrides <= seams.SEAMS[f"{compat.AGENT_MODULE}:OVSNeutronAgent"].keys()
+    assert overrides <= seams.SEAMS[f"{stock.AGENT_MODULE}:OVSNeutronAgent"].keys()
 
 
 @pytest.mark.parametrize(("release", "warns"), [("29.1.0", False), ("99.0.0", True)])
 def test_a_newer_release_warns_and_runs(monkeypatch, caplog, release, warns):
-    monkeypatch.setattr(compat, "release", lambda: release)
-    with Host(Agent) as host:
+    monkeypatch.setattr(stock, "release", lambda: release)
+    with Host(FullAgent) as host:
         host.boot(5)
         assert host.problems() == set()
     assert (f"Neutron {release} is newer" in caplog.text) == warns

@@ -5,7 +5,9 @@ A case acts on a host, and may return problems that the host's own verdict canno
 
 import pytest
 
-from neutron_ovs_fix.agent.agent import Agent, StockAgent
+from neutron_ovs_fix.agent.agent import StockAgent
+from neutron_ovs_fix.agent.sweep import SweepingAgent
+from neutron_ovs_fix.extras.agent import FullAgent
 from neutron_ovs_fix.simulation.host import Host
 from tests.unit.agent.steps import id_of, on_call, plug, time_out, update_by_api
 
@@ -205,7 +207,12 @@ cases = pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
 @cases
 @pytest.mark.parametrize("minimize_polling", [True, False])
 def test_our_agent(case, minimize_polling):
-    assert run(Agent, case, minimize_polling=minimize_polling) == set()
+    assert run(FullAgent, case, minimize_polling=minimize_polling) == set()
+
+
+@cases
+def test_our_agent_needs_none_of_its_extras(case):
+    assert run(SweepingAgent, case) == set()
 
 
 @cases

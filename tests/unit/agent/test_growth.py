@@ -4,12 +4,12 @@ import pickle
 import sys
 from pathlib import Path
 
-from neutron_ovs_fix import agent
-from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix import agent, extras
+from neutron_ovs_fix.extras.agent import FullAgent
 from neutron_ovs_fix.simulation.host import Host
 from tests.unit.agent.steps import plug
 
-OURS = str(Path(agent.__file__).parent)
+OURS = tuple(str(Path(package.__file__).parent) for package in (agent, extras))
 
 
 def lines_for_a_plug_and_an_unplug(ports):
@@ -21,7 +21,7 @@ def lines_for_a_plug_and_an_unplug(ports):
         count += event == "line"
         return trace if frame.f_code.co_filename.startswith(OURS) else None
 
-    with Host(Agent) as host:
+    with Host(FullAgent) as host:
         for ofport in range(ports):
             plug(host, 100 + ofport)
         host.settle()
@@ -51,7 +51,7 @@ def test_nothing_is_remembered_of_a_port_that_has_left(host):
                     ours._replica._epochs,
                     ours._pacer._by_port,
                     ours._repairs._suspects,
-                    ours._leftovers._addresses,
+                    ours._firewall._addresses,
                 )
             )
         )

@@ -3,7 +3,7 @@ import queue
 import threading
 from types import SimpleNamespace
 
-from neutron_ovs_fix.agent import repairs
+from neutron_ovs_fix.extras import repairs
 
 
 def notify_with(monkeypatch, info):

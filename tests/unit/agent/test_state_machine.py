@@ -8,7 +8,8 @@ import pytest
 from hypothesis import stateful
 from hypothesis import strategies as st
 
-from neutron_ovs_fix.agent.agent import Agent, StockAgent
+from neutron_ovs_fix.agent.agent import StockAgent
+from neutron_ovs_fix.extras.agent import FullAgent
 from neutron_ovs_fix.simulation.host import Host
 from tests.unit.agent.steps import id_of, on_call, time_out
 
@@ -24,7 +25,7 @@ moments = st.none() | calls
 
 
 class History(stateful.RuleBasedStateMachine):
-    agent_class = Agent
+    agent_class = FullAgent
 
     def __init__(self):
         super().__init__()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import neutron_ovs_fix
-from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix import stock
 from neutron_ovs_fix.check.faults import FAULTS
 
 RECORDED = json.loads((Path(__file__).parents[2] / "recordings/stock.json").read_text())
@@ -43,7 +43,7 @@ Agent.treat_devices_skipped = treat_devices_skipped
 
 
 def check(folder, *arguments, patch=""):
-    site = PATCHER.format(module=compat.AGENT_MODULE, patch=patch)
+    site = PATCHER.format(module=stock.AGENT_MODULE, patch=patch)
     (folder / "sitecustomize.py").write_text(site)
     path = f"{folder}:{Path(neutron_ovs_fix.__file__).parents[1]}"
     command = [sys.executable, "-m", "neutron_ovs_fix.cmd.cli", "check", "-f", "json"]
@@ -75,7 +75,7 @@ def test_stock_has_faults_and_ours_has_none(unpatched):
     assert column(unpatched, "Fix") == {"ok"}
     assert "All of its seams are there" in unpatched.stderr
     for fault, case in CASES.items():
-        recorded = RECORDED.get(compat.release(), {}).get(case)
+        recorded = RECORDED.get(stock.release(), {}).get(case)
         if recorded is not None:
             assert (unpatched.rows[fault]["Stock"] == "affected") == bool(recorded)
 
