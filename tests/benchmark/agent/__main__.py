@@ -17,11 +17,11 @@ def parse_arguments():
     add = parser.add_argument
     add("--ports", type=int, nargs="+", default=[10, 100, 1000], help="wired ports")
     add("--samples", type=int, default=20, help="plugs and unplugs in each turn")
+    add("--restarts", type=int, default=1, help="in each turn")
     add("--turns", type=int, default=1, help="for each agent; medians are reported")
     add("--chart", help="the SVG file to write; default: beside the logs")
     add("--keep", action="store_true", help="take other sizes from the last run")
     add("--cycles", type=int, help="instead, follow our memory over this many plugs")
-    add("--restarts", type=int, help="instead, time this many restarts of each agent")
     return parser.parse_args()
 
 
@@ -38,26 +38,19 @@ def in_turn(turns):
         yield from ("fix", "stock") if turn % 2 else ("stock", "fix")
 
 
-def compare_restarts(rig, spare, turns):
-    times = {"stock": [], "fix": []}
-    for kind in in_turn(turns):
-        times[kind] += measures.restart(rig, kind, spare).values()
-        print(f"{kind}: {times[kind][-1]:.1f} s", flush=True)
-    stock, fix = map(statistics.median, times.values())
-    print(f"Median restart (s): {stock:.1f} → {fix:.1f} ({fix / stock:.2f})")
+def one_turn(rig, kind, spares, arguments):
+    for _ in range(arguments.restarts):
+        yield from measures.restart(rig, kind, spares[0]).items()
+    yield from measures.burst(rig, spares).items()
+    yield from measures.latency(rig, arguments.samples).items()
+    yield from measures.idle(rig).items()
 
 
 def compare(rig, spares, arguments):
     found = {kind: collections.defaultdict(list) for kind in ("stock", "fix")}
     for kind in in_turn(arguments.turns):
-        figures = {
-            **measures.restart(rig, kind, spares[0]),
-            **measures.burst(rig, spares),
-            **measures.latency(rig, arguments.samples),
-            **measures.idle(rig),
-        }
-        print(kind, {k: round(v, 3) for k, v in figures.items()}, flush=True)
-        for measure, figure in figures.items():
+        for measure, figure in one_turn(rig, kind, spares, arguments):
+            print(f"{kind}: {measure}: {figure:.3f}", flush=True)
             found[kind][measure].append(figure)
     return {
         kind: {measure: statistics.median(turns) for measure, turns in by.items()}
@@ -78,10 +71,6 @@ def main():
             rig, spares[:20], arguments.cycles
         ):
             print(f"{done} cycles: {size:.1f} MB", flush=True)
-        return
-    if arguments.restarts:
-        grow(rig, 100)
-        compare_restarts(rig, spares[0], arguments.restarts)
         return
     saved = log_dir() / "figures.json"
     earlier = json.loads(saved.read_text()) if arguments.keep else {}
