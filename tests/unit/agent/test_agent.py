@@ -215,6 +215,31 @@ def test_the_sweep_spares_what_a_firewall_refresh_has_written(monkeypatch):
         assert refresh() not in bridge.reserved_cookies
 
 
+def test_the_first_sweep_reports_down_only_guests_that_are_on_no_bridge():
+    with Host(FullAgent) as host:
+        absent, trunk_parent = host.new_port(), host.new_port()
+        plug(host, 1, trunk_parent, bridge="tbr-1")
+        guest = {
+            "status": "ACTIVE",
+            "device_owner": "compute:nova",
+            "binding:host_id": cfg.CONF.host,
+            "binding:vif_type": "ovs",
+        }
+        host.server.get_ports_by_vnic_type_and_host = lambda *_: [
+            {**guest, "id": absent},
+            {**guest, "id": trunk_parent},
+            {**guest, "id": id_of(live)},
+            {**guest, "id": "down", "status": "DOWN"},
+            {**guest, "id": "router", "device_owner": "network:router_interface"},
+            {**guest, "id": "migrating here", "binding:host_id": "another"},
+            {**guest, "id": "another driver's", "binding:vif_type": "bridge"},
+        ]
+        live = plug(host, 5)
+        host.settle()
+        assert [r for r in host.server.reports if r[1] == "DOWN"] == [(absent, "DOWN")]
+        assert repairs(host)["stale_status"] == 1
+
+
 def test_a_failed_first_sync_stays_iteration_zero():
     with Host(FullAgent) as host:
         plug(host, 5)
