@@ -5,8 +5,8 @@ agent     hands that difference to Neutron's own wiring and teardown
 replica   reads the bridge
 bridge    port lookups that agree with the ledger
 firewall  what Neutron's teardown misses
-sweep     what an earlier run left
+sweep     a subclass that also clears up what an earlier run left
 compat    every difference between releases
 
-Every decision to wire or remove is made here. ../extras adds only speed and reports.
+All that we wire or remove is decided here. ../extras adds only speed and reports.
 """

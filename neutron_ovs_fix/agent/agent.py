@@ -70,7 +70,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self, start: float, polling_manager: Any, sync: bool, *args: Any
     ) -> tuple[Any, ...]:
         self._unfinished = True
-        updated = set(args[-5])  # Neutron drops those that it believes to be gone.
+        updated = set(args[-5])  # updated_ports_copy, before Neutron prunes it.
         self._read()
         info, ancillary, resyncs, not_ready = super().process_port_info(
             start, polling_manager, sync, *args
@@ -170,8 +170,8 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         network, _vif, _network_id = self._get_port_lvm_and_vif(vif_id)
         if network:
             last = network.vif_ports.keys() == {vif_id}
-            keep_connections = last or self._lives_on(vif_id)
-            self._firewall.port_left(vif_id, network.vlan, keep_connections)
+            one_by_one = not last and not self._lives_on(vif_id)
+            self._firewall.port_left(vif_id, network.vlan, flush=one_by_one)
             if last:
                 self._firewall.vlan_freed(network.vlan)
         super().port_unbound(vif_id, *args, **kwargs)

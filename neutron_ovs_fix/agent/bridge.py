@@ -1,4 +1,4 @@
-"""br-int, with port lookups that agree with the ledger."""
+"""br-int, on which Neutron and its firewall find only the ledger's rows."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class IntegrationBridge(br_int.OVSIntegrationBridge):
         return functools.partial(cls, *stock.args, **stock.keywords)
 
     def unset_cookie(self, cookie: int) -> None:
-        """The firewall leaves live flows under it, which the sweep must spare."""
+        """Spare from the sweep what a firewall update wrote under its own cookie."""
         if self.swept:
             super().unset_cookie(cookie)
 
@@ -39,15 +39,9 @@ class IntegrationBridge(br_int.OVSIntegrationBridge):
         return {port_id: self.get_vif_port_by_id(port_id) for port_id in port_ids}
 
     def get_vif_port_by_id(self, port_id: str) -> Any:
-        """Never a bad ofport, nor one whose old holder is not yet released."""
+        """Stock's may return a row at ofport -1, or either of two with one id."""
         if not self.following:
             return super().get_vif_port_by_id(port_id)
         ledger, replica = self.following
-        if reading := replica.read():
-            plug = ledger.locate(port_id, reading)
-            return plug and ovs_lib.VifPort(
-                plug.name, plug.ofport, port_id, plug.mac, self
-            )
-        vif = super().get_vif_port_by_id(port_id)
-        bad = (ovs_lib.INVALID_OFPORT, ovs_lib.UNASSIGNED_OFPORT)
-        return None if vif and vif.ofport in bad else vif
+        plug = ledger.locate(port_id, replica.read() or replica.last)
+        return plug and ovs_lib.VifPort(plug.name, plug.ofport, port_id, plug.mac, self)

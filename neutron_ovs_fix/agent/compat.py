@@ -30,7 +30,7 @@ def restore_qos_flow(agent: Any) -> None:
 
 
 def forget_source_binding(port: Any, host: str) -> None:
-    """29 skips a port that has migrated here while it sees the inactive binding."""
+    """29 takes it for the start of another migration, and leaves the port DOWN."""
     active = [b for b in port.bindings if b.status == "ACTIVE"] if port else []
     if any(binding.host == host for binding in active):
         port.bindings = active

@@ -1,4 +1,4 @@
-"""What the openvswitch firewall forgets. The iptables ones need none of this."""
+"""What the openvswitch firewall forgets. The iptables ones clear up for themselves."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ class FirewallLeftovers:
     def __init__(self, driver: Any, bridge: Any, flush_conntrack: bool) -> None:
         self._driver, self._bridge = driver, bridge
         self._applies = hasattr(driver, "conj_ip_manager")
-        self._conntrack = Conntrack(bridge, flush_conntrack)
+        self._flush = self._applies and flush_conntrack
+        self._conntrack = Conntrack(bridge, self._flush)
         self._addresses: dict[str, list[str]] = {}
         self._forgotten: dict[str, tuple[str, Any]] = {}
 
@@ -42,14 +43,14 @@ class FirewallLeftovers:
 
     def port_bound(self, vif: Any, fixed_ips: Any) -> None:
         """Note its own addresses. Its address pairs may live on elsewhere."""
-        if self._applies:
+        if self._flush:
             link_local = netutils.get_ipv6_addr_by_EUI64("fe80::/64", vif.vif_mac)
             addresses = [ip["ip_address"] for ip in fixed_ips]
             self._addresses[vif.vif_id] = [*addresses, str(link_local)]
 
-    def port_left(self, port_id: str, vlan: int, keep_connections: bool) -> None:
+    def port_left(self, port_id: str, vlan: int, flush: bool) -> None:
         addresses = self._addresses.pop(port_id, [])
-        if keep_connections or not addresses:
+        if not flush or not addresses:
             return
         claims: set[str] = set()
         for port in self._driver.sg_port_map.ports.values():
@@ -62,7 +63,7 @@ class FirewallLeftovers:
                 self._conntrack.flush_address(vlan, address)
 
     def vlan_freed(self, vlan: int) -> None:
-        """The next network inherits its connections and remote-group flows."""
+        """It keys connections and remote-group flows, and goes to the next network."""
         if self._applies:
             for table in (CONSTANTS.RULES_EGRESS_TABLE, CONSTANTS.RULES_INGRESS_TABLE):
                 # Those written during a port's update keep a temporary cookie.

@@ -75,11 +75,11 @@ class Ledger:
 
     def compare(self, reading: Reading) -> Plan:
         # Of two rows with one id, Neutron too takes the last by name.
-        newcomers = {id_: max(plugs) for id_, plugs in reading.live.items()}
-        plan, now = Plan({}, newcomers, set(), set()), self._clock()
+        live = {id_: max(plugs) for id_, plugs in reading.live.items()}
+        plan, now = Plan({}, live, set(), set()), self._clock()
         for port_id, entry in self.entries.items():
             if entry.plug in reading.live.get(port_id, ()):
-                del newcomers[port_id]
+                del plan.wire[port_id]
                 if entry.failures and entry.retry_at <= now:
                     plan.retry.add(port_id)
                 if reading.elsewhere.get(port_id, set()) - entry.elsewhere:
@@ -101,22 +101,24 @@ class Ledger:
                 for id_, entry in leaving.items()
                 if id_ == port_id or entry.plug.overlaps(plug)
             ]
-            if all(leaving[id_].failures >= QUICK_TRIES for id_ in in_the_way):
-                for id_ in in_the_way:
-                    del leaving[id_], self.entries[id_]
-                    abandoned.add(id_)
-                self.entries[port_id] = Entry(plug)
+            if any(leaving[id_].failures < QUICK_TRIES for id_ in in_the_way):
+                continue
+            for id_ in in_the_way:
+                del leaving[id_], self.entries[id_]
+                abandoned.add(id_)
+            self.entries[port_id] = Entry(plug)
         for port_id in self.wired() & (plan.wire.keys() | plan.announce):
             self.entries[port_id].elsewhere = reading.elsewhere.get(port_id, set())
         return abandoned
 
     def after_teardown(self, port_id: str, failed: bool) -> None:
+        if not failed:
+            del self.entries[port_id]
+            return
         entry = self.entries[port_id]
         if not entry.leaving:
             entry.leaving, entry.failures = True, 0
         self.after_attempt(port_id, failed)
-        if not failed:
-            del self.entries[port_id]
 
     def after_attempt(self, port_id: str, failed: bool) -> None:
         """Tries go by the clock, so a quicker loop does not use them up sooner."""

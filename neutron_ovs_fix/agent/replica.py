@@ -28,15 +28,16 @@ class Replica(event.RowEvent):
         self._epochs: dict[Any, int] = {}
         self._parsed: dict[Any, tuple[str, Plug]] = {}  # Columns are slow to read.
         self._cached: Reading | None = None
-        self.on_change: Callable[[str], None] = lambda port_id: None
+        self.last = Reading({}, set(), {})  # Outlives a disconnect.
+        self.on_change: Callable[[str], None] = lambda port_id: None  # For the pacer.
         self._idl.notify_handler.watch_event(self)
 
     def matches(self, event: str, row: Any, old: Any = None) -> bool:
-        """Unlike run(), this holds the lock: no reading falls before the new epoch."""
+        """Called under the replica's lock. run() would come too late for the epoch."""
         if row._table.name == "Bridge":
             self._cached = None
         elif row._table.name == "Interface" and (
-            event != self.ROW_UPDATE  # Most updates are statistics.
+            event != self.ROW_UPDATE  # `old` has only the columns that changed.
             or (hasattr(old, "ofport") and _ofport(old) != _ofport(row))
             or (hasattr(old, "external_ids") and _identity(old) != _identity(row))
         ):
@@ -59,7 +60,7 @@ class Replica(event.RowEvent):
             if not compat.is_current(self._idl) or self._bridge not in bridges:
                 self._cached, self._parsed = None, {}
             elif self._cached is None:
-                self._cached = self._scan(bridges)
+                self._cached = self.last = self._scan(bridges)
             return self._cached
 
     def _scan(self, bridges: dict[str, Any]) -> Reading:

@@ -22,7 +22,7 @@ class SweepingAgent(Agent):
     on its old flows, so the sweep waits for it.
     """
 
-    _sweep_at: float | None = None  # None: wanted, but no sync is complete yet.
+    _sweep_at: float | None = None  # None until a sync is complete; inf once done.
     _synced = False
 
     def cleanup_stale_flows(self) -> None:

@@ -67,7 +67,7 @@ class FullAgent(SweepingAgent):
         return super().process_network_ports(port_info, provisioning_needed)
 
     def update_retries_map_and_remove_devs_not_to_retry(self, *args: Any) -> Any:
-        if self._early:  # Ancillary ports' tries are counted in iterations.
+        if self._early:  # Neutron's would count it as a try for each ancillary port.
             self._succeeded()
             _failed, _failed_ancillary, retries = args
             return retries

@@ -165,6 +165,22 @@ def test_no_reading_no_action(host, state):
     assert host.table.flows == flows
 
 
+@pytest.mark.parametrize("stale", ["aaa", "zzz"])
+def test_a_disconnect_in_mid_iteration_does_not_hide_a_live_port(host, stale):
+    port_id = host.new_port()
+    plug(host, -1, port_id, name=stale)
+    live = plug(host, 5, port_id)
+    host.settle()
+    update_by_api(host, live)
+    on_call(host, "details", lambda: setattr(host.ovsdb, "connected", False))
+    host.settle()
+    assert not host.ovsdb.connected
+    host.ovsdb.connected = True
+    host.settle()
+    assert host.problems() == set()
+    assert (port_id, "DOWN") not in host.server.reports
+
+
 def test_a_trunk_parent_replugged_on_its_own_bridge_is_reported_again(host):
     parent = host.boot(5)
     flows = dict(host.table.flows)
