@@ -44,7 +44,7 @@ def agent_killed(host):
 
 @fault
 def agent_stopped(host):
-    host.agent.process.send_signal(signal.SIGTERM)
+    host.agent.signal_main_thread(signal.SIGTERM)
     host.agent.wait_for_line("Agent caught SIGTERM", timeout=400)
     yield
     host.agent.stop(signal.SIGKILL)  # As systemd does: stock 29 does not exit.

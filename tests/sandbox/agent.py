@@ -1,6 +1,7 @@
 """An agent's console script as a process, followed through its log."""
 
 import contextlib
+import ctypes
 import os
 import re
 import signal
@@ -34,6 +35,15 @@ class Agent(Daemon):
         self.command = ["ip", "netns", "exec", self.host, str(script), *self.arguments]
         self.started_at = self.mark()
         return super().start()
+
+    def signal_main_thread(self, number):
+        """Without eventlet, Neutron never handles a signal that another thread takes.
+
+        One that is starting ovs-ofctl can take a signal sent to the whole process.
+        """
+        pid = self.process.pid
+        if ctypes.CDLL(None, use_errno=True).tgkill(pid, pid, number):
+            raise OSError(ctypes.get_errno(), f"cannot signal {self.name}")
 
     def mark(self):
         """A place in the log, for output() and wait_for_line()."""

@@ -36,10 +36,10 @@ def appearance(host, kind):
         "binary": (report["binary"], report["agent_type"]),
     }
     guest.unplug()
-    agent.process.send_signal(signal.SIGHUP)
+    agent.signal_main_thread(signal.SIGHUP)
     agent.wait_for_line("Agent caught SIGHUP")
     agent.settle()
-    agent.process.send_signal(signal.SIGTERM)
+    agent.signal_main_thread(signal.SIGTERM)
     agent.wait_for_line("Agent caught SIGTERM")
     if EXITS:
         seen["exit code"] = agent.process.wait(timeout=180)
