@@ -101,13 +101,19 @@ def test_a_swap_loses_no_ping_and_cures_the_host(bench, far, kind):
         agent.stop(signal.SIGKILL)
         host.start("stock")
         bench.swept()
-        victim = trial.boot(alone=True, qos_policy_id=policy)
-        with agent.paused():  # No release of stock hears of this one.
-            agent.kill_monitor()
-            victim.unplug()
-        agent.settle()
-        assert any("table=94" in flow for flow in mentions(host, victim))
+    assert lost == []
 
+    # No pings here: with a new monitor, stock 21 deletes and rewrites live flows.
+    victim = trial.boot(alone=True, qos_policy_id=policy)
+    with agent.paused():  # No release of stock hears of this one.
+        since = agent.mark()
+        agent.kill_monitor()
+        victim.unplug()
+    agent.wait_for_line(rf"(?s)Preparing filters .*?{stays.id}.*ports processed", since)
+    agent.settle()
+    assert any("table=94" in flow for flow in mentions(host, victim))
+
+    with far.pinging(stays) as lost:
         agent.stop(signal.SIGKILL)
         host.start(kind)
         agent.wait_for_line("Cleaning stale br-tun flows")
