@@ -5,7 +5,7 @@ agent     hands that difference to Neutron's own wiring and teardown
 replica   reads the bridge
 bridge    port lookups that agree with the ledger
 firewall  what Neutron's teardown misses
-sweep     a subclass that also clears up what an earlier run left
+sweep     a subclass that also clears up what no ledger knows of
 compat    every difference between releases
 
 All that we wire or remove is decided here. ../extras adds only speed and reports.

@@ -1,4 +1,4 @@
-"""Clear up after an earlier run, stock's or ours."""
+"""Clear up what no ledger knows of: an earlier run's leftovers, and late reports."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.ledger import Reading
 
 LOG = logging.getLogger(__name__)
+VIF_TYPES = ("ovs", "vhostuser")
 
 
 class SweepingAgent(Agent):
@@ -24,6 +25,7 @@ class SweepingAgent(Agent):
 
     _sweep_at: float | None = None  # None until a sync is complete; inf once done.
     _synced = False
+    _strangers: frozenset[str] = frozenset()  # Pushed, but not in the ledger.
 
     def cleanup_stale_flows(self) -> None:
         self._sweep_at = None
@@ -35,7 +37,14 @@ class SweepingAgent(Agent):
     def _has_work(self, reading: Reading) -> bool:
         return super()._has_work(reading) or self._sweep_is_due()
 
+    def _correct(self, info: Any, updated: set[str], sync: bool) -> None:
+        self._strangers |= updated - self._ledger.entries.keys()
+        super()._correct(info, updated, sync)
+
     def _succeeded(self) -> None:
+        # An "up" that timed out can be carried out after the "down" that followed it.
+        self._report_down(set(filter(self._active_here, self._strangers)))
+        self._strangers = frozenset()
         if self._sweep_is_due():
             self._sweep()
         elif self._sweep_at is None and self._ledger.complete():
@@ -54,15 +63,33 @@ class SweepingAgent(Agent):
         self._sweep_at = math.inf
 
     def _report_absent_ports(self) -> set[str]:
-        """Report DOWN the guests' ports that are ACTIVE here, but on no bridge."""
         active = {
             port["id"]
             for port in compat.ports_bound_to(self)
             if port["status"] == "ACTIVE"
             and port["device_owner"].startswith("compute:")
             and port["binding:host_id"] == self.conf.host
-            and port["binding:vif_type"] in ("ovs", "vhostuser")
+            and port["binding:vif_type"] in VIF_TYPES
         }
+        return self._report_down(active)
+
+    def _active_here(self, port_id: str) -> bool:
+        port = self._server_port(port_id)
+        return (
+            bool(port)
+            and port.status == "ACTIVE"
+            and (port.device_owner or "").startswith("compute:")
+            and any(
+                (b.host, b.status, b.vnic_type) == (self.conf.host, "ACTIVE", "normal")
+                and b.vif_type in VIF_TYPES
+                for b in port.bindings
+            )
+        )
+
+    def _report_down(self, active: set[str]) -> set[str]:
+        """Only those that are on no bridge."""
+        if not active:
+            return active
         reading = self._read()
         if absent := active - {*reading.live, *reading.elsewhere}:
             self.treat_devices_skipped(absent)

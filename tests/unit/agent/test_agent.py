@@ -1,6 +1,7 @@
 """The subclass's own promises: retries, the sweep, what it reports, when it wakes."""
 
 import logging
+from types import SimpleNamespace
 
 import pytest
 from neutron_lib.callbacks import events, registry
@@ -254,6 +255,59 @@ def test_the_first_sweep_reports_down_only_guests_that_are_on_no_bridge():
         host.settle()
         assert [r for r in host.server.reports if r[1] == "DOWN"] == [(absent, "DOWN")]
         assert repairs(host)["stale_status"] == 1
+
+
+def push_active(host, port_id, /, device_owner="compute:nova", **fields):
+    """The server says that a port has become ACTIVE."""
+    binding = {
+        "host": cfg.CONF.host,
+        "status": "ACTIVE",
+        "vif_type": "ovs",
+        "vnic_type": "normal",
+        "profile": None,
+        **fields,
+    }
+    host.server.status[port_id] = "ACTIVE"
+    cache = host.server.remote_resource_cache
+    cache.get_resource_by_id.return_value = SimpleNamespace(
+        status="ACTIVE",
+        device_owner=device_owner,
+        bindings=[SimpleNamespace(**binding)],
+    )
+    host.agent.port_update(None, port={"id": port_id})
+
+
+@pytest.mark.parametrize("timeouts", [0, 2])
+def test_an_up_report_that_takes_effect_after_the_port_left_is_undone(host, timeouts):
+    row = host.boot(5)
+    host.deliver(host.ovsdb.delete(row))
+    host.settle()
+    push_active(host, id_of(row))
+    on_call(host, "status", time_out, times=timeouts)
+    host.settle()
+    assert host.problems() == set()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"host": "another"},
+        {"status": "INACTIVE"},
+        {"vif_type": "hw_veb"},
+        {"vnic_type": "direct"},
+        {"device_owner": "network:router_gateway"},
+        {"bridge": "tbr-1"},
+        {"bridge": "br-int"},
+    ],
+    ids=str,
+)
+def test_no_other_active_port_is_reported_down(host, fields):
+    port_id = host.new_port()
+    if "bridge" in fields:
+        plug(host, 5, port_id, **fields)
+    push_active(host, port_id, **fields)
+    host.settle()
+    assert (port_id, "DOWN") not in host.server.reports
 
 
 def test_a_failed_first_sync_stays_iteration_zero():
