@@ -35,13 +35,19 @@ class IntegrationBridge(br_int.OVSIntegrationBridge):
         if self.swept:
             super().unset_cookie(cookie)
 
-    def get_vifs_by_ids(self, port_ids: Iterable[str]) -> dict[str, Any]:
-        return {port_id: self.get_vif_port_by_id(port_id) for port_id in port_ids}
-
     def get_vif_port_by_id(self, port_id: str) -> Any:
-        """Stock's may return a row at ofport -1, or either of two with one id."""
         if not self.following:
             return super().get_vif_port_by_id(port_id)
+        return self.get_vifs_by_ids([port_id])[port_id]
+
+    def get_vifs_by_ids(self, port_ids: Iterable[str]) -> Any:
+        """Stock's may return a row at ofport -1, or either of two with one id."""
+        if not self.following:
+            return super().get_vifs_by_ids(port_ids)
         ledger, replica = self.following
-        plug = ledger.locate(port_id, replica.read() or replica.last)
-        return plug and ovs_lib.VifPort(plug.name, plug.ofport, port_id, plug.mac, self)
+        reading = replica.read() or replica.last
+        plugs = {id_: ledger.locate(id_, reading) for id_ in port_ids}
+        return {
+            id_: plug and ovs_lib.VifPort(plug.name, plug.ofport, id_, plug.mac, self)
+            for id_, plug in plugs.items()
+        }

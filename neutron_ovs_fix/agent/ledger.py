@@ -74,18 +74,19 @@ class Ledger:
         return max(plugs, default=None)
 
     def compare(self, reading: Reading) -> Plan:
-        # Of two rows with one id, Neutron too takes the last by name.
-        live = {id_: max(plugs) for id_, plugs in reading.live.items()}
-        plan, now = Plan({}, live, set(), set()), self._clock()
+        plan, now = Plan({}, {}, set(), set()), self._clock()
+        new = dict(reading.live)
         for port_id, entry in self.entries.items():
             if entry.plug in reading.live.get(port_id, ()):
-                del plan.wire[port_id]
+                del new[port_id]
                 if entry.failures and entry.retry_at <= now:
                     plan.retry.add(port_id)
                 if reading.elsewhere.get(port_id, set()) - entry.elsewhere:
                     plan.announce.add(port_id)
             elif not entry.leaving or entry.retry_at <= now:
                 plan.release[port_id] = entry.plug
+        # Of two rows with one id, Neutron too takes the last by name.
+        plan.wire.update((id_, max(plugs)) for id_, plugs in new.items())
         return plan
 
     def admit(self, plan: Plan, reading: Reading) -> set[str]:

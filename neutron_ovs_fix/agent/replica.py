@@ -56,25 +56,27 @@ class Replica(event.RowEvent):
     def read(self) -> Reading | None:
         """None unless the replica is connected, fully loaded and has the bridge."""
         with self._lock:
-            bridges = {b.name: b for b in self._idl.tables["Bridge"].rows.values()}
-            if not compat.is_current(self._idl) or self._bridge not in bridges:
+            bridges = self._idl.tables["Bridge"].rows.values()
+            found = any(bridge.name == self._bridge for bridge in bridges)
+            if not found or not compat.is_current(self._idl):
                 self._cached, self._parsed = None, {}
             elif self._cached is None:
                 self._cached = self.last = self._scan(bridges)
             return self._cached
 
-    def _scan(self, bridges: dict[str, Any]) -> Reading:
+    def _scan(self, bridges: Any) -> Reading:
         reading = Reading({}, set(), {})
         before, self._parsed = self._parsed, {}
-        for name, bridge in bridges.items():
+        for bridge in bridges:
+            ours = bridge.name == self._bridge
             for row in (row for port in bridge.ports for row in port.interfaces):
                 self._parsed[row.uuid] = before.get(row.uuid) or self._parse(row)
                 port_id, plug = self._parsed[row.uuid]
                 if not port_id or not plug.mac:
                     continue
-                if name == self._bridge and plug.ofport:
+                if ours and plug.ofport:
                     reading.live.setdefault(port_id, []).append(plug)
-                elif name == self._bridge:
+                elif ours:
                     reading.dead.add(plug.name)
                 elif plug.ofport:
                     reading.elsewhere.setdefault(port_id, set()).add(plug.row)
