@@ -36,7 +36,8 @@ def forget_source_binding(port: Any, host: str) -> None:
         port.bindings = active
 
 
-def ports_bound_to(agent: Any) -> Any:
+def active_ports(agent: Any) -> set[str]:
     """Stein cannot ask."""
     ask = getattr(agent.plugin_rpc, "get_ports_by_vnic_type_and_host", None)
-    return ask(agent.context, "normal", agent.conf.host) if ask else []
+    ports = ask(agent.context, "normal", agent.conf.host) if ask else []
+    return {port["id"] for port in ports if port["status"] == "ACTIVE"}

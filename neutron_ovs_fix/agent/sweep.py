@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from typing import Any
+from typing import Any, Iterable
 
 from oslo_log import log as logging
 
@@ -13,7 +13,6 @@ from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.ledger import Reading
 
 LOG = logging.getLogger(__name__)
-VIF_TYPES = ("ovs", "vhostuser")
 
 
 class SweepingAgent(Agent):
@@ -43,7 +42,7 @@ class SweepingAgent(Agent):
 
     def _succeeded(self) -> None:
         # An "up" that timed out can be carried out after the "down" that followed it.
-        self._report_down(set(filter(self._active_here, self._strangers)))
+        self._report_down(self._strangers)
         self._strangers = frozenset()
         if self._sweep_is_due():
             self._sweep()
@@ -63,15 +62,17 @@ class SweepingAgent(Agent):
         self._sweep_at = math.inf
 
     def _report_absent_ports(self) -> set[str]:
-        active = {
-            port["id"]
-            for port in compat.ports_bound_to(self)
-            if port["status"] == "ACTIVE"
-            and port["device_owner"].startswith("compute:")
-            and port["binding:host_id"] == self.conf.host
-            and port["binding:vif_type"] in VIF_TYPES
-        }
-        return self._report_down(active)
+        return self._report_down(compat.active_ports(self) - self._ledger.wired())
+
+    def _report_down(self, port_ids: Iterable[str]) -> set[str]:
+        """Only guests' ports that are ACTIVE here, and on no bridge."""
+        absent = set(filter(self._active_here, port_ids))
+        if absent:
+            reading = self._read()
+            absent -= {*reading.live, *reading.elsewhere}
+        if absent:
+            self.treat_devices_skipped(absent)
+        return absent
 
     def _active_here(self, port_id: str) -> bool:
         port = self._server_port(port_id)
@@ -81,19 +82,10 @@ class SweepingAgent(Agent):
             and (port.device_owner or "").startswith("compute:")
             and any(
                 (b.host, b.status, b.vnic_type) == (self.conf.host, "ACTIVE", "normal")
-                and b.vif_type in VIF_TYPES
+                and b.vif_type in ("ovs", "vhostuser")
                 for b in port.bindings
             )
         )
-
-    def _report_down(self, active: set[str]) -> set[str]:
-        """Only those that are on no bridge."""
-        if not active:
-            return active
-        reading = self._read()
-        if absent := active - {*reading.live, *reading.elsewhere}:
-            self.treat_devices_skipped(absent)
-        return absent
 
     def loop_count_and_wait(self, start_time: float, port_stats: Any) -> None:
         super().loop_count_and_wait(start_time, port_stats)

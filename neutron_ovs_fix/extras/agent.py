@@ -67,11 +67,13 @@ class FullAgent(SweepingAgent):
         return super().process_network_ports(port_info, provisioning_needed)
 
     def update_retries_map_and_remove_devs_not_to_retry(self, *args: Any) -> Any:
-        if self._early:  # Neutron's would count it as a try for each ancillary port.
-            self._succeeded()
-            _failed, _failed_ancillary, retries = args
-            return retries
-        return super().update_retries_map_and_remove_devs_not_to_retry(*args)
+        """An early iteration does not count as a try for a failed ancillary port."""
+        update = super().update_retries_map_and_remove_devs_not_to_retry
+        if not self._early:
+            return update(*args)
+        failed, _failed_ancillary, retries = args
+        update(failed, {"added": set(), "removed": set()}, retries)
+        return retries
 
     def loop_count_and_wait(self, start_time: float, port_stats: Any) -> None:
         elapsed = max(0.0, time.time() - start_time)

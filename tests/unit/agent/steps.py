@@ -31,3 +31,9 @@ def plug(host, ofport, port_id=None, **fields):
 
 def update_by_api(host, row):
     host.agent.port_update(None, port={"id": id_of(row)})
+
+
+def repairs(host):
+    host.agent._report_state()
+    counts = host.agent.agent_state["configurations"]["repairs"]
+    return {reason: count for reason, count in counts.items() if count}

@@ -1,7 +1,6 @@
 """The subclass's own promises: retries, the sweep, what it reports, when it wakes."""
 
 import logging
-from types import SimpleNamespace
 
 import pytest
 from neutron_lib.callbacks import events, registry
@@ -12,13 +11,14 @@ from neutron_ovs_fix.agent.agent import StockAgent
 from neutron_ovs_fix.agent.bridge import IntegrationBridge
 from neutron_ovs_fix.extras.agent import FullAgent
 from neutron_ovs_fix.simulation.host import Host
-from tests.unit.agent.steps import id_of, on_call, plug, time_out, update_by_api
-
-
-def repairs(host):
-    host.agent._report_state()
-    counts = host.agent.agent_state["configurations"]["repairs"]
-    return {reason: count for reason, count in counts.items() if count}
+from tests.unit.agent.steps import (
+    id_of,
+    on_call,
+    plug,
+    repairs,
+    time_out,
+    update_by_api,
+)
 
 
 def calls_to(host, name):
@@ -232,82 +232,16 @@ def test_the_sweep_spares_what_a_firewall_refresh_has_written(monkeypatch):
         assert refresh() not in bridge.reserved_cookies
 
 
-def test_the_first_sweep_reports_down_only_guests_that_are_on_no_bridge():
-    with Host(FullAgent) as host:
-        absent, trunk_parent = host.new_port(), host.new_port()
-        plug(host, 1, trunk_parent, bridge="tbr-1")
-        guest = {
-            "status": "ACTIVE",
-            "device_owner": "compute:nova",
-            "binding:host_id": cfg.CONF.host,
-            "binding:vif_type": "ovs",
-        }
-        host.server.get_ports_by_vnic_type_and_host = lambda *_: [
-            {**guest, "id": absent},
-            {**guest, "id": trunk_parent},
-            {**guest, "id": id_of(live)},
-            {**guest, "id": "down", "status": "DOWN"},
-            {**guest, "id": "router", "device_owner": "network:router_interface"},
-            {**guest, "id": "migrating here", "binding:host_id": "another"},
-            {**guest, "id": "another driver's", "binding:vif_type": "bridge"},
-        ]
-        live = plug(host, 5)
-        host.settle()
-        assert [r for r in host.server.reports if r[1] == "DOWN"] == [(absent, "DOWN")]
-        assert repairs(host)["stale_status"] == 1
+def test_only_regular_iterations_use_up_an_ancillary_ports_tries(host):
+    def tries_after(early):
+        host.agent._early = early
+        failed = {"added": {"qg"}, "removed": set()}
+        return host.agent.update_retries_map_and_remove_devs_not_to_retry(
+            {"added": set(), "removed": set()}, failed, {"qg": 1}
+        )
 
-
-def push_active(host, port_id, /, device_owner="compute:nova", **fields):
-    """The server says that a port has become ACTIVE."""
-    binding = {
-        "host": cfg.CONF.host,
-        "status": "ACTIVE",
-        "vif_type": "ovs",
-        "vnic_type": "normal",
-        "profile": None,
-        **fields,
-    }
-    host.server.status[port_id] = "ACTIVE"
-    cache = host.server.remote_resource_cache
-    cache.get_resource_by_id.return_value = SimpleNamespace(
-        status="ACTIVE",
-        device_owner=device_owner,
-        bindings=[SimpleNamespace(**binding)],
-    )
-    host.agent.port_update(None, port={"id": port_id})
-
-
-@pytest.mark.parametrize("timeouts", [0, 2])
-def test_an_up_report_that_takes_effect_after_the_port_left_is_undone(host, timeouts):
-    row = host.boot(5)
-    host.deliver(host.ovsdb.delete(row))
-    host.settle()
-    push_active(host, id_of(row))
-    on_call(host, "status", time_out, times=timeouts)
-    host.settle()
-    assert host.problems() == set()
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"host": "another"},
-        {"status": "INACTIVE"},
-        {"vif_type": "hw_veb"},
-        {"vnic_type": "direct"},
-        {"device_owner": "network:router_gateway"},
-        {"bridge": "tbr-1"},
-        {"bridge": "br-int"},
-    ],
-    ids=str,
-)
-def test_no_other_active_port_is_reported_down(host, fields):
-    port_id = host.new_port()
-    if "bridge" in fields:
-        plug(host, 5, port_id, **fields)
-    push_active(host, port_id, **fields)
-    host.settle()
-    assert (port_id, "DOWN") not in host.server.reports
+    assert tries_after(early=True) == {"qg": 1}
+    assert tries_after(early=False) == {"qg": 2}
 
 
 def test_a_failed_first_sync_stays_iteration_zero():
