@@ -17,8 +17,8 @@ def parse_arguments():
     add = parser.add_argument
     add("--ports", type=int, nargs="+", default=[10, 100, 1000], help="wired ports")
     add("--samples", type=int, default=20, help="plugs and unplugs in each turn")
-    add("--restarts", type=int, default=1, help="in each turn")
-    add("--turns", type=int, default=1, help="for each agent; medians are reported")
+    add("--restarts", type=int, default=1, help="of each agent, each with a burst")
+    add("--turns", type=int, default=1, help="of those, how many measure the rest")
     add("--chart", help="the SVG file to write; default: beside the logs")
     add("--keep", action="store_true", help="take other sizes from the last run")
     add("--cycles", type=int, help="instead, follow our memory over this many plugs")
@@ -32,24 +32,25 @@ def grow(rig, count):
         rig.wait_for_status(guests, "ACTIVE")
 
 
-def in_turn(turns):
-    """Who goes first alternates, so that a drift favours neither."""
-    for turn in range(turns):
-        yield from ("fix", "stock") if turn % 2 else ("stock", "fix")
+def in_turn(rig, spares, arguments):
+    """Yields (agent, figures), changing agent at every restart.
 
-
-def one_turn(rig, kind, spares, arguments):
-    for _ in range(arguments.restarts):
-        yield from measures.restart(rig, kind, spares[0]).items()
-    yield from measures.burst(rig, spares).items()
-    yield from measures.latency(rig, arguments.samples).items()
-    yield from measures.idle(rig).items()
+    A shared machine's speed drifts by more than the targets allow within minutes, so
+    neither agent may take its samples in one block. Who goes first alternates too.
+    """
+    for turn in range(max(arguments.restarts, arguments.turns)):
+        for kind in ("fix", "stock") if turn % 2 else ("stock", "fix"):
+            yield kind, measures.restart(rig, kind, spares[0])
+            yield kind, measures.burst(rig, spares)
+            if turn < arguments.turns:
+                yield kind, measures.latency(rig, arguments.samples)
+                yield kind, measures.idle(rig)
 
 
 def compare(rig, spares, arguments):
     found = {kind: collections.defaultdict(list) for kind in ("stock", "fix")}
-    for kind in in_turn(arguments.turns):
-        for measure, figure in one_turn(rig, kind, spares, arguments):
+    for kind, figures in in_turn(rig, spares, arguments):
+        for measure, figure in figures.items():
             print(f"{kind}: {measure}: {figure:.3f}", flush=True)
             found[kind][measure].append(figure)
     return {
