@@ -29,8 +29,8 @@ def make_active(host, port_id, /, **fields):
     )
 
 
-def listed_at_the_start(host, port_id):
-    ports = [{"id": port_id, "status": "ACTIVE"}]
+def listed_at_the_start(host, *port_ids):
+    ports = [{"id": port_id, "status": "ACTIVE"} for port_id in port_ids]
     host.server.get_ports_by_vnic_type_and_host = lambda *_: ports
 
 
@@ -54,6 +54,18 @@ def reports_for(tell, bridge=None, **fields):
 def test_a_port_that_left_before_the_start_is_reported_down(vif_type):
     found = reports_for(listed_at_the_start, vif_type=vif_type)
     assert found == (["DOWN"], {"stale_status": 1})
+
+
+def test_of_several_listed_ports_only_the_absent_one_is_reported_down():
+    with Host(FullAgent) as host:
+        absent, trunk_parent = host.new_port(), host.new_port()
+        plug(host, 1, trunk_parent, bridge="tbr-1")
+        live = plug(host, 5)
+        make_active(host, absent)  # The cache gives this answer for every port.
+        listed_at_the_start(host, absent, trunk_parent, id_of(live))
+        host.settle()
+        assert [r for r in host.server.reports if r[1] == "DOWN"] == [(absent, "DOWN")]
+        assert repairs(host)["stale_status"] == 1
 
 
 @pytest.mark.parametrize("timeouts", [0, 2])
