@@ -33,7 +33,7 @@ def grow(rig, count):
 
 
 def in_turn(rig, spares, arguments):
-    """Yields (agent, figures), changing agent at every restart.
+    """Yields (agent, figures), one sample of each agent at a time.
 
     A shared machine's speed drifts by more than the targets allow within minutes, so
     neither agent may take its samples in one block. Who goes first alternates too.
