@@ -36,9 +36,10 @@ class SweepingAgent(Agent):
     def _has_work(self, reading: Reading) -> bool:
         return super()._has_work(reading) or self._sweep_is_due()
 
-    def _correct(self, info: Any, updated: set[str], sync: bool) -> None:
-        self._strangers |= updated - self._ledger.entries.keys()
-        super()._correct(info, updated, sync)
+    def process_port_info(self, *args: Any) -> tuple[Any, ...]:
+        # First: Neutron prunes updated_ports_copy, and the iteration may fail after.
+        self._strangers |= args[-5] - self._ledger.entries.keys()
+        return super().process_port_info(*args)
 
     def _succeeded(self) -> None:
         # An "up" that timed out can be carried out after the "down" that followed it.

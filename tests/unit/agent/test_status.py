@@ -80,6 +80,24 @@ def test_an_up_report_that_takes_effect_after_the_port_left_is_undone(host, time
     assert host.problems() == set()
 
 
+def test_its_push_outlives_an_iteration_that_loses_ovsdb(host, monkeypatch):
+    def disconnect():
+        monkeypatch.undo()
+        host.ovsdb.connected = False
+        return set()
+
+    port_id = host.new_port()
+    make_active(host, port_id)
+    pushed_later(host, port_id)
+    # Neutron calls this just before it drops the pushes for ports that it lacks.
+    monkeypatch.setattr(host.agent, "check_changed_vlans", disconnect)
+    host.iterate(2)
+    assert not host.ovsdb.connected
+    host.ovsdb.connected = True
+    host.settle()
+    assert host.server.reports == [(port_id, "DOWN")]
+
+
 @pytest.mark.parametrize("tell", [listed_at_the_start, pushed_later])
 @pytest.mark.parametrize(
     "fields",
