@@ -1,7 +1,18 @@
 import pytest
 
+from tests.sandbox import logs
 from tests.sandbox.cloud import Cloud
 from tests.sandbox.scenarios import Bench
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item):
+    """Not every CI keeps logs/, so a failure prints how they end."""
+    since = logs.marks()
+    outcome = yield
+    if outcome.excinfo:
+        for name, tail in logs.tails(since):
+            item.add_report_section("call", name, tail)
 
 
 @pytest.fixture(scope="session")
