@@ -72,8 +72,26 @@ class SweepingAgent(Agent):
             reading = self._read()
             absent -= {*reading.live, *reading.elsewhere}
         if absent:
+            self._expect_push(absent, "DOWN")
             self.treat_devices_skipped(absent)
         return absent
+
+    def port_bound(self, port: Any, *args: Any) -> Any:
+        self._expect_push([port.vif_id], "ACTIVE")
+        return super().port_bound(port, *args)
+
+    def treat_devices_removed(self, devices: set[str]) -> Any:
+        self._expect_push(devices, "DOWN")
+        return super().treat_devices_removed(devices)
+
+    def _expect_push(self, port_ids: Iterable[str], status: str) -> None:
+        """Neutron ignores a push that equals its cached copy, so alter the copy.
+
+        If a late report undoes ours, a slow server pushes only the old status again.
+        """
+        for port in map(self._server_port, port_ids):
+            if port and port.status != status:
+                port.description = "outdated in the agent's cache"
 
     def _active_here(self, port_id: str) -> bool:
         port = self._server_port(port_id)

@@ -1,8 +1,6 @@
 """Kinds of port that must keep working, and what else a port holds."""
 
-import oslo_messaging
 import pytest
-from oslo_config import cfg
 
 from tests.sandbox.audit import expect_silent_audit
 from tests.sandbox.guest import Guest
@@ -128,36 +126,6 @@ def test_a_freed_vlan_keeps_no_connections(trial):
         guest.wait_for_status("DOWN")
     trial.agent.settle()
     assert entries() == []
-    expect_clean(trial)
-
-
-def deliver_late(host, **devices):
-    """As the server does with an agent's report that has timed out in its queue."""
-    transport = oslo_messaging.get_rpc_transport(cfg.CONF, host.cloud.queue.url())
-    target = oslo_messaging.Target(exchange="neutron", topic="q-plugin", version="1.5")
-    try:
-        return oslo_messaging.RPCClient(transport, target).call(
-            {"is_admin": True},
-            "update_device_list",
-            agent_id=f"ovs-agent-{host.name}",
-            host=host.name,
-            **devices,
-        )
-    finally:
-        transport.cleanup()
-
-
-def test_reports_that_the_server_carries_out_late(trial):
-    gone, stays = trial.boot(), trial.boot()
-    gone.detach()
-    gone.wait_for_status("DOWN")
-    trial.agent.settle()
-    with trial.agent.paused():
-        deliver_late(trial.host, devices_up=[gone.id], devices_down=[stays.id])
-        assert (gone.status, stays.status) == ("ACTIVE", "DOWN")
-    gone.wait_for_status("DOWN", timeout=60)
-    stays.wait_for_status("ACTIVE")
-    stays.detach()
     expect_clean(trial)
 
 

@@ -1,8 +1,10 @@
-"""Which ports the agent reports DOWN although it has not torn them down."""
+"""Which wrong statuses on the server the agent corrects, and which it leaves."""
 
 from types import SimpleNamespace
 
 import pytest
+from neutron.agent.resource_cache import RemoteResourceCache
+from neutron.objects.ports import Port, PortBinding
 from oslo_config import cfg
 
 from neutron_ovs_fix.extras.agent import FullAgent
@@ -96,6 +98,65 @@ def test_its_push_outlives_an_iteration_that_loses_ovsdb(host, monkeypatch):
     host.ovsdb.connected = True
     host.settle()
     assert host.server.reports == [(port_id, "DOWN")]
+
+
+class CachedPort:
+    """One port in Neutron's cache, which passes on a push only if it differs."""
+
+    def __init__(self, host):
+        self._host, self.id, self._copy = host, host.new_port(), None
+        cache = host.server.remote_resource_cache
+        cache.get_resource_by_id.side_effect = lambda *_: self._copy
+
+    def push(self, status):
+        self._host.server.status[self.id] = status
+        binding = PortBinding(
+            host=cfg.CONF.host,
+            status="ACTIVE",
+            vif_type="ovs",
+            vnic_type="normal",
+            profile={},
+        )
+        old = self._copy
+        self._copy = Port(
+            status=status,
+            description="",
+            device_owner="compute:nova",
+            bindings=[binding],
+        )
+        if RemoteResourceCache._get_changed_fields(None, old, self._copy):
+            self._host.agent.port_update(None, port={"id": self.id})
+        self._host.settle()
+
+
+def test_a_late_down_is_undone_although_our_up_was_never_pushed(host):
+    port = CachedPort(host)
+    port.push("DOWN")
+    plug(host, 5, port.id)
+    host.settle()
+    port.push("DOWN")
+    assert host.problems() == set()
+
+
+@pytest.mark.parametrize("late_reports", [1, 2])
+def test_a_late_up_is_undone_although_our_down_was_never_pushed(host, late_reports):
+    port = CachedPort(host)
+    row = plug(host, 5, port.id)
+    port.push("ACTIVE")
+    host.deliver(host.ovsdb.delete(row))
+    host.settle()
+    for _ in range(late_reports):
+        port.push("ACTIVE")
+    assert host.problems() == set()
+
+
+def test_a_repeated_push_of_the_right_status_costs_no_report(host):
+    port = CachedPort(host)
+    plug(host, 5, port.id)
+    port.push("ACTIVE")
+    host.server.reports.clear()
+    port.push("ACTIVE")
+    assert host.server.reports == []
 
 
 @pytest.mark.parametrize("tell", [listed_at_the_start, pushed_later])
