@@ -15,3 +15,8 @@ def pytest_addoption(parser):
         action="store_true",
         help="audit after every scenario, not only after a few",
     )
+    parser.addoption(
+        "--all-scenarios",
+        action="store_true",
+        help="run the whole list of scenarios, not only those marked for CI",
+    )

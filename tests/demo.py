@@ -8,10 +8,11 @@ import sys
 import time
 from importlib import metadata
 
+from tests.sandbox.bench import CLEAN, Bench
 from tests.sandbox.cloud import Cloud
 from tests.sandbox.processes import log_dir
-from tests.sandbox.scenarios import CLEAN, SCENARIOS, Bench
 from tests.sandbox.server import BIN, Api
+from tests.scenarios.departures import DEPARTURES
 
 STARTED = time.monotonic()
 ROWS = {
@@ -40,14 +41,14 @@ def compare(host):
     progress("Starting neutron-openvswitch-agent, and two guests that stay")
     bench = Bench(host.start("stock"))
     progress("Detaching a third guest: its ofport goes to -1, then its row is deleted")
-    stock = bench.run(SCENARIOS["detach_with_qos"])
+    stock = bench.run(DEPARTURES["detach_with_qos"])
 
     progress("Swapping in neutron-openvswitch-agent-fix")
     host.agent.stop(signal.SIGKILL)
     host.start("fix")
     bench.swept()
     progress("Detaching a guest in the same way")
-    return stock, bench.run(SCENARIOS["detach_with_qos"])
+    return stock, bench.run(DEPARTURES["detach_with_qos"])
 
 
 def explore(host):

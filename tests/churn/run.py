@@ -1,138 +1,225 @@
 """One seed's run: rounds of steps, each followed by a rest and a verdict."""
 
 import contextlib
-import dataclasses
 import itertools
 import random
-from concurrent.futures import ThreadPoolExecutor
+import time
 
+from tests.churn import survey
+from tests.churn.connections import Connections
+from tests.churn.exposure import Exposure
 from tests.churn.faults import FAULTS, RPC_TIMEOUT
-from tests.churn.guests import LIVE, OUT, Pool
-from tests.sandbox.processes import run
-from tests.sandbox.scenarios import Bench, Trial
+from tests.churn.findings import Finding, Journal
+from tests.churn.guests import STEPS, Pool
+from tests.churn.model import ANYONE, LIVE, MEMBERS, PARKED, WHILE_RULE, Port
+from tests.churn.settings import Settings
+from tests.churn.watch import ForbiddenTraffic, SteadyTraffic
+from tests.sandbox.bench import Bench, Trial
+from tests.sandbox.probes import Probes
+from tests.sandbox.processes import log_dir
 
 #: Short timeouts, so that waiting them out takes less time.
 CONFIG = {
     "DEFAULT": {"rpc_response_timeout": RPC_TIMEOUT},
     "ovs": {"of_request_timeout": 15},
 }
-
-
-@dataclasses.dataclass
-class Result:
-    """The first three are counted at the end. The rest count ports, at every rest."""
-
-    flows_left: int = 0
-    flows_lost: int = 0
-    qos_rows_left: int = 0
-    #: Live, but not ACTIVE or not reachable.
-    dark: int = 0
-    #: Unplugged, but ACTIVE.
-    still_active: int = 0
-    #: Unplugged, but named in a flow.
-    leaked: int = 0
+#: Seconds for which something may stay wrong at a rest. A report that was sent as an
+#: outage ended must have the time to time out and be sent again.
+PATIENCE = 2 * RPC_TIMEOUT
+#: During an outage: less than one call to the server takes to time out.
+OUTAGE_PATIENCE = RPC_TIMEOUT - 2
 
 
 class Churn:
-    def __init__(self, host, seed):
-        self.host, self.seed = host, seed
-        self.history = []
-        self.result = Result()
+    def __init__(self, host, probes, seed):
+        self.host = host
+        self.journal = Journal(seed)
+        self._probes = probes
         self._random = random.Random(seed)
-        self._bench = Bench(host)
-        self._pool = Pool(self._bench, self._random)
+        self._settings = settings = Settings(host)
+        self._bench = Bench(host, security_groups=settings.groups(ANYONE, member=True))
+        self._witnesses = self._boot_witnesses()
+        self._exposure = Exposure(host.agent)
+        self._pool = Pool(self._bench, settings, self._exposure, self._random)
+        self._forbidden = ForbiddenTraffic(probes, settings, self._exposure)
+        self._steady = SteadyTraffic(probes, self._witnesses)
+        self._connections = Connections(probes)
+        self._step_numbers = itertools.count(1)
 
     def __str__(self):
-        return "\n".join([f"seed {self.seed}", *self.history])
+        return str(self.journal)
 
-    def run(self, steps, round_length, rounds_per_fault):
+    def _boot_witnesses(self):
+        """Four guests that stay. They keep every group in use and in the agent's cache.
+
+        The first two are members for good, so the remote group is never empty.
+        """
+        guests = [(guest, ANYONE) for guest in self._bench.witnesses]
+        for admits in (MEMBERS, WHILE_RULE):
+            groups = self._settings.groups(admits)
+            guest = self.host.boot(self._bench.network, security_groups=groups)
+            guests.append((guest, admits))
+        return [
+            Port(guest, admits, f"198.18.202.{n}", place=LIVE, member=admits == ANYONE)
+            for n, (guest, admits) in enumerate(guests, 1)
+        ]
+
+    @property
+    def _ports(self):
+        return self._witnesses + self._pool.ports
+
+    def run(self, steps, round_length, rounds_per_fault, faults=FAULTS):
+        for port in self._pool.ports:
+            self.journal.note(f"{port.guest} {port.guest.id} of {port.network}")
+        self.host.agent.settle()
         trial = Trial(self._bench)
-        faults = itertools.cycle(self._random.sample(FAULTS, len(FAULTS)))
+        for port in self._pool.ports:
+            if port.resident:
+                self._do("plug", port)
+        self._rest()
+        faults = itertools.cycle(self._random.sample(faults, len(faults)))
         for number, done in enumerate(range(0, steps, round_length)):
-            fault = None if number % rounds_per_fault else next(faults)
+            fault = None if number % rounds_per_fault else next(faults, None)
             self._round(min(round_length, steps - done), fault)
             self._rest()
-        for guest in self._pool.guests:
-            self._pool.remove(guest)
-        self._rest()
+        self._empty_the_host()
         outcome = trial.outcome()
-        self.history += [f"left: {flow}" for flow in sorted(outcome.flows_left)]
-        self.history += [f"lost: {flow}" for flow in sorted(outcome.flows_lost)]
-        self.result.flows_left = len(outcome.flows_left)
-        self.result.flows_lost = len(outcome.flows_lost)
-        self.result.qos_rows_left = outcome.qos_rows_left
-        return self.result
+        for kind in ("flows_left", "flows_lost"):
+            self.journal.record(
+                Finding(kind, f) for f in sorted(getattr(outcome, kind))
+            )
+        self.journal.result.qos_rows_left = outcome.qos_rows_left
+        return self.journal.result
+
+    def _empty_the_host(self):
+        self._connections.close(self._pool.ports.__contains__)
+        for port in self._pool.ports:
+            self._pool.remove(port)
+        self._settings.restore(self._pool.ports)
+        self._rest()
 
     def _round(self, length, fault):
-        during = length // 3 if fault else 0
-        before = self._random.randint(0, length - during)
-        self._steps(before)
-        if fault:
-            self.history.append(f"fault: {fault.__name__}")
-            with fault(self.host):
+        """A fault ends its round, so that the rest after it judges the recovery."""
+        if not fault:
+            self._steps(length)
+        elif fault.outage:
+            # An outage follows a rest, at which the agent has heard of every change.
+            with self._suffering(fault):
+                self._ride_out(length)
+        else:
+            during = length // 3
+            self._steps(length - during)
+            with self._suffering(fault):
                 self._steps(during, switch_only=True)
-            self.history.append("fault over")
-        self._steps(length - before - during)
+
+    @contextlib.contextmanager
+    def _suffering(self, fault):
+        if fault.wipes_switch:
+            self.journal.record(self._steady.finish())
+            self._connections.close()
+        if fault.restarts_agent:
+            for port in self._pool.ports:
+                port.known = False
+            # Only its rows say which local VLAN, and so which conntrack zone, a network
+            # had. Where all of them are replaced meanwhile, no agent can find it again.
+            self._connections.close(lambda port: port.network != self._bench.network)
+        self.journal.note(f"fault: {fault.name}")
+        with fault.during(self.host):
+            yield
+        self.journal.note("fault over")
+        if fault.restarts_agent:
+            # Neutron's firewall gives a new member's flows a cookie that it releases at
+            # once. No member may join before the sweep, which would delete them.
+            self._bench.swept()
+
+    def _ride_out(self, length):
+        """Guests that the agent knows must be wired while the server is away.
+
+        A port that it has to ask about cannot be, but must delay no other.
+        """
+        self._steps(length, switch_only=True)
+        known = [port for port in self._ports if port.known]
+        for port in known:
+            if port.place == PARKED:
+                self._do("resume", port)
+        self.journal.note(f"look during the outage, at {len(known)} known ports")
+        self._look(known, OUTAGE_PATIENCE)
 
     def _steps(self, count, switch_only=False):
         for _ in range(count):
             self._do(*self._pool.choose(switch_only))
 
-    def _do(self, name, guest):
-        self.history.append(f"{name} {guest.name}")
-        getattr(self._pool, name)(guest)
+    def _do(self, name, port):
+        self.journal.note(f"{next(self._step_numbers)} {name} {port}")
+        if STEPS[name].ends_connections:
+            self._connections.close(lambda end: end is port)
+        start = time.monotonic()
+        self._pool.do(name, port)
+        self._forbidden.lift(start, self._pool.deleted)
+        self._exposure.tick()
+        if name == "delete_port":
+            self._probes.forget(port.guest)
+            port.guest.discard()
+
+    def _look(self, ports, patience, also=list):
+        """Record what stays wrong with these ports, and return those that are well."""
+        up = [port for port in ports if port.up]
+        since = time.monotonic()
+
+        def look():
+            self._exposure.tick()
+            found = survey.traffic(self._probes, self._settings, ports)
+            return found + self._connections.broken(up, since) + also()
+
+        findings = survey.lasting(look, patience + self._connections.backoff(up))
+        self._connections.close_stalled(up, since)
+        self.journal.record(findings)
+        dark = {finding.subject for finding in findings if finding.kind == "dark"}
+        return [port for port in up if str(port) not in dark]
 
     def _rest(self):
-        for guest in self._pool.having(LIVE):
-            if not self._peers(guest):
-                absent = self._pool.having(*set(self._pool.states.values()) - {LIVE})
-                mate = next(g for g in absent if g.network == guest.network)
-                self._do(
-                    "plug" if self._pool.states[mate] == OUT else "regain_device", mate
-                )
-        # The server may still be working when the agent has come to rest.
-        for _look in range(4):
-            self.host.agent.settle(timeout=600)
-            wrong = self._wrong()
-            if not any(wrong.values()):
-                break
-        self.history.append(f"rest: {wrong}")
-        for kind, guests in wrong.items():
-            setattr(self.result, kind, getattr(self.result, kind) + len(guests))
+        self.host.agent.settle(timeout=600)
+        self.journal.note("rest")
+        ever = self._pool.ports + self._pool.deleted
 
-    def _wrong(self):
-        live = self._bench.witnesses + self._pool.having(LIVE)
-        gone = [guest for guest, state in self._pool.states.items() if state == OUT]
-        statuses = self.host.api.statuses()
-        flows = "\n".join(self.host.switch.flows())
-        with ThreadPoolExecutor(len(live)) as threads:
-            reachable = dict(zip(live, threads.map(self._reachable, live)))
-        return {
-            "dark": [g for g in live if statuses[g.id] != "ACTIVE" or not reachable[g]],
-            "still_active": [g for g in gone if statuses.get(g.id) == "ACTIVE"],
-            "leaked": [g for g in gone if g.mac in flows],
-        }
+        def records():
+            wrong = survey.statuses(self.host.api, self._ports)
+            return wrong + survey.leaks(self.host.switch, ever)
 
-    def _peers(self, guest):
-        live = self._bench.witnesses + self._pool.having(LIVE)
-        return [g for g in live if g is not guest and g.network == guest.network][:2]
+        well = self._look(self._ports, PATIENCE, records)
+        for port in well:
+            port.known = True
+        self.journal.record(self._connections.open(well))
+        self.journal.record(self._steady.finish())
+        self._steady.start()
+        self.journal.record(self._forbidden.finish())
+        self._exposure.at_rest()
+        self._forbidden.start(self._witnesses, self._pool.ports)
 
-    def _reachable(self, guest):
-        # A deleted port's address may have gone to a new one.
-        run("ip", "-n", guest.namespace, "neighbour", "flush", "all")
-        return any(guest.reaches(peer) for peer in self._peers(guest))
+    def close(self):
+        for port in self._ports:
+            port.guest.discard()
 
 
 @contextlib.contextmanager
-def churn(cloud, kind, seed):
-    """A run on a host of its own. If it breaks off, its seed and steps are printed."""
+def churn(cloud, kind, seed, source=None):
+    """A run on a host of its own. If it breaks off, its seed and steps are printed.
+
+    `source` is another checkout, whose agent runs in place of the installed one.
+    """
     host = cloud.host(CONFIG)
+    if source:
+        host.agent.env["PYTHONPATH"] = str(source)
     try:
-        this = Churn(host.start(kind), seed)
-        try:
-            yield this
-        except Exception:
-            print(this)
-            raise
+        with Probes(interval=0.1) as probes:
+            this = Churn(host.start(kind), probes, seed)
+            try:
+                yield this
+            except Exception:
+                print(this)
+                raise
+            finally:
+                (log_dir() / f"churn-{seed}.log").write_text(f"{this}\n")
+        this.close()
     finally:
         host.stop()

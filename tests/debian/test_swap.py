@@ -7,9 +7,10 @@ import pytest
 
 from tests.debian.service import INIT_SCRIPT, LOG_FILE, NAME, PID_FILE, Service, choose
 from tests.sandbox.agent import COMPLETED
+from tests.sandbox.bench import CLEAN, Bench
 from tests.sandbox.cloud import Cloud
 from tests.sandbox.processes import run, wait_for
-from tests.sandbox.scenarios import CLEAN, SCENARIOS, Bench
+from tests.scenarios.departures import DEPARTURES
 
 BANNER = "neutron-ovs-fix is running on Neutron 21.0.0"
 
@@ -47,7 +48,7 @@ def test_with_the_package_installed_stock_still_runs(bench):
 
 def test_the_swap_loses_no_ping_and_removes_what_stock_leaked(bench):
     before = bench.host.switch.flows()
-    assert bench.run(SCENARIOS["report_race"]).flows_left
+    assert bench.run(DEPARTURES["report_race"]).flows_left
     assert restart(bench, "fix") == []
     assert BANNER in LOG_FILE.read_text()
     assert bench.host.switch.flows() == before
@@ -73,7 +74,7 @@ def test_ours_runs_as_neutron_and_gains_root_through_rootwrap(bench):
     ],
 )
 def test_ours_leaves_nothing(bench, name):
-    outcome = bench.run(SCENARIOS[name])
+    outcome = bench.run(DEPARTURES[name])
     assert outcome == CLEAN, str(outcome)
 
 
@@ -81,7 +82,7 @@ def test_the_way_back_loses_no_ping(bench):
     assert "neutron_ovs_fix/" not in LOG_FILE.read_text(), "a traceback of ours"
     assert restart(bench, "stock") == []
     assert "neutron-ovs-fix is running" not in LOG_FILE.read_text()
-    assert bench.run(SCENARIOS["detach"]) == CLEAN
+    assert bench.run(DEPARTURES["detach"]) == CLEAN
 
 
 def test_start_and_stop_without_systemd(bench):

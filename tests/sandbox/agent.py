@@ -61,8 +61,8 @@ class Agent(Daemon):
             **options,
         )
 
-    def settle(self, timeout=180):
-        """Wait for two whole iterations in a row that find nothing to do."""
+    def settle(self, timeout=180, idle=2):
+        """Wait for `idle` whole iterations in a row that find nothing to do."""
         since = self.mark()
 
         def at_rest():
@@ -71,7 +71,7 @@ class Agent(Daemon):
             # Stock goes on for ever about a wired port that is at ofport -1.
             if self.kind == "stock" and len(done) > 5:
                 return True
-            return len(done) > 1 and not any(map(BUSY.search, done[-2:]))
+            return len(done) >= idle and not any(map(BUSY.search, done[-idle:]))
 
         self.wait_for(at_rest, f"{self.name} to come to rest", timeout)
 

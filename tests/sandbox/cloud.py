@@ -42,6 +42,18 @@ class Cloud:
         """A host with OVS running. `config` is laid over the agent's."""
         return Host(self, next(self._numbers), config or {})
 
+    def paper_host(self, like):
+        """The name of a host that ports can be bound to, though nothing runs there."""
+        number = next(self._numbers)
+        self.database.sql(
+            f"""USE neutron;
+            CREATE TEMPORARY TABLE copy SELECT * FROM agents WHERE host = '{like.name}';
+            UPDATE copy SET id = UUID(), host = 'host{number}', configurations =
+                JSON_SET(configurations, '$.tunneling_ip', '{UNDERLAY}.{number}');
+            INSERT INTO agents SELECT * FROM copy;"""
+        )
+        return f"host{number}"
+
 
 class Host:
     def __init__(self, cloud, number, config):

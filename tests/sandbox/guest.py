@@ -4,11 +4,15 @@ import contextlib
 import re
 import signal
 import subprocess
+from pathlib import Path
 
+from tests.sandbox.namespaces import turn_off_checksum_offload
 from tests.sandbox.processes import run, wait_for
 
 
 class Guest:
+    """Its namespace outlives its device, as a suspended guest's sockets do."""
+
     def __init__(self, host, port):
         self.host = host
         self.port = port
@@ -18,6 +22,9 @@ class Guest:
         self.address = port["fixed_ips"][0]["ip_address"]
         self.name = f"tap{self.id[:11]}"
         self.bridge = "br-int"
+        self.has_device = False
+        #: It has a device, and a row with an ofport.
+        self.connected = False
 
     def __repr__(self):
         return f"<{self.name} {self.address} on {self.host.name}>"
@@ -38,7 +45,8 @@ class Guest:
         wait_for(lambda: self.status == status, f"{self} to be {status}", **options)
 
     def add_device(self, name=None):
-        run("ip", "netns", "add", self.namespace)
+        if not Path("/run/netns", self.namespace).exists():
+            run("ip", "netns", "add", self.namespace)
         self.host.ip(
             f"link add {name or self.name} up type veth"
             f" peer name eth0 address {self.mac} netns {self.namespace}"
@@ -46,12 +54,24 @@ class Guest:
         run(
             *("ip", "-n", self.namespace, "-batch", "-"),
             input="link set eth0 addrgenmode none\n"
-            f"address add {self.address}/16 dev eth0\nlink set eth0 up\n",
+            f"address add {self.address}/16 dev eth0\nlink set eth0 up\n"
+            # Repeat ARP requests soon, or each outage would last whole seconds.
+            "ntable change name arp_cache dev eth0 retrans 100\n",
         )
+        turn_off_checksum_offload(self.namespace, "eth0")
+        self.has_device = True
 
     def delete_device(self):
+        self.has_device = self.connected = False
         self.host.ip(f"link delete {self.name}")
-        run("ip", "netns", "delete", self.namespace)
+
+    def discard(self):
+        """Remove whatever is left of the guest on its host, namespace included."""
+        self.connected = False
+        self.host.switch.vsctl("--if-exists", "del-port", self.name)
+        if self.has_device:
+            self.delete_device()
+        run("ip", "netns", "delete", self.namespace, check=False)
 
     def row(self, ofport=None):
         """The ovs-vsctl words that add the row."""
@@ -66,8 +86,14 @@ class Guest:
 
     def add_row(self, ofport=None):
         self.host.switch.vsctl(*self.row(ofport))
+        self.connected = self.has_device
+
+    def replace_row(self):
+        """Delete and add the row in one transaction, as libvirt plugs."""
+        self.host.switch.vsctl("del-port", self.name, *self.row())
 
     def delete_row(self):
+        self.connected = False
         self.host.switch.vsctl("del-port", self.name)
 
     def plug(self, ofport=None):
@@ -81,13 +107,14 @@ class Guest:
         self.delete_device()
 
     def lose_device(self):
-        """The first half of libvirt's detach: the row stays, at ofport -1."""
+        """A stop, a suspend or half of libvirt's detach: the row stays, at -1."""
         self.delete_device()
         self.host.switch.notice_loss(self.name)
 
     def regain_device(self):
         self.add_device()
         wait_for(lambda: self.host.switch.rescan() or self.ofport > 0, "an ofport")
+        self.connected = True
 
     def detach(self):
         self.lose_device()
@@ -142,5 +169,6 @@ class HybridGuest(Guest):
         )
 
     def delete_device(self):
+        self.connected = False
         self.host.ip(f"link delete tap{self.suffix}", f"link delete qbr{self.suffix}")
         super().delete_device()

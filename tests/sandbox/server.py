@@ -3,6 +3,7 @@
 import configparser
 import contextlib
 import itertools
+import re
 import sys
 from pathlib import Path
 
@@ -86,6 +87,9 @@ class Server:
                     "rpc_state_report_workers": 0,
                     # Ports must bind while a test keeps the agent stopped.
                     "agent_down_time": 86400,
+                    # Server.reports() reads the agents' calls from the log.
+                    "default_log_levels": "amqp=WARN,oslo.messaging=INFO,"
+                    "sqlalchemy=WARN,stevedore=WARN,neutron.plugins.ml2.rpc=DEBUG",
                     "dhcp_agent_notification": False,
                     "notify_nova_on_port_status_changes": False,
                     "notify_nova_on_port_data_changes": False,
@@ -134,6 +138,12 @@ class Server:
     def wait_until_ready(self):
         self.daemons[0].wait_for(lambda: listening(9696), "the Neutron API")
 
+    def reports(self, port_id):
+        """Each "UP" and "DOWN" that an agent has sent for a port, oldest first."""
+        log = self.rpc.log.read_text(errors="replace")
+        found = re.findall(f"Device {port_id} (up|no longer exists) at agent", log)
+        return ["UP" if words == "up" else "DOWN" for words in found]
+
 
 class Api:
     URL = "http://127.0.0.1:9696/v2.0/"
@@ -177,22 +187,28 @@ class Api:
 
     def security_group(self, remote=False):
         """A group that admits pings: from anywhere, or from its members alone."""
-        group = self.create("security-groups", "security_group", name="ping")
-        rules = [{"direction": "ingress", "protocol": "icmp"}]
-        if remote:
-            rules[0]["remote_group_id"] = group["id"]
+        group = self.closed_group()
+        senders = {"remote_group_id": group} if remote else {}
+        self.add_rule(group, protocol="icmp", **senders)
+        return group
+
+    def closed_group(self):
+        """A group that lets everything out, and admits nothing."""
+        group = self.create("security-groups", "security_group", name="sandbox")
         # The quick schema leaves new releases without their default rules.
         if not group["security_group_rules"]:
-            rules.append({"direction": "egress"})
-        for rule in rules:
-            self.create(
-                "security-group-rules",
-                "security_group_rule",
-                security_group_id=group["id"],
-                ethertype="IPv4",
-                **rule,
-            )
+            self.add_rule(group["id"], "egress")
         return group["id"]
+
+    def add_rule(self, group, direction="ingress", ethertype="IPv4", **rule):
+        return self.create(
+            "security-group-rules",
+            "security_group_rule",
+            security_group_id=group,
+            direction=direction,
+            ethertype=ethertype,
+            **rule,
+        )["id"]
 
     def qos_policy(self):
         """A policy that makes both OVSDB rows and flows."""

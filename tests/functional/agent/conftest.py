@@ -1,8 +1,8 @@
 import pytest
 
 from tests.sandbox import logs
+from tests.sandbox.bench import Bench
 from tests.sandbox.cloud import Cloud
-from tests.sandbox.scenarios import Bench
 
 
 @pytest.hookimpl(hookwrapper=True)

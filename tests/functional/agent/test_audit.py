@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.audit import AUDIT, audit, command, expect_silent_audit, save_dumps
+from tests.sandbox.bench import CLEAN, Bench, Trial
 from tests.sandbox.processes import run
-from tests.sandbox.scenarios import CLEAN, SCENARIOS, Bench, Trial
+from tests.scenarios.departures import DEPARTURES
 
 #: Every release leaks in the second, and the third leaves a local VLAN alone.
 FEW = ("detach_with_qos", "dead_monitor", "update_race")
@@ -34,9 +35,9 @@ AT_ONCE = ("--wait", "0")
 def pytest_generate_tests(metafunc):
     everything = metafunc.config.getoption("--audit-all")
     if "stock_scenario" in metafunc.fixturenames:
-        metafunc.parametrize("stock_scenario", SCENARIOS if everything else FEW)
+        metafunc.parametrize("stock_scenario", DEPARTURES if everything else FEW)
     if "our_scenario" in metafunc.fixturenames:
-        metafunc.parametrize("our_scenario", SCENARIOS if everything else FEW[:1])
+        metafunc.parametrize("our_scenario", DEPARTURES if everything else FEW[:1])
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +78,7 @@ def test_it_names_what_stock_leaks(shared, stock_scenario, predicted):
     host = running(shared, "stock").host
     flows, rows = named(host, "flow"), named(host, "qos_row")
     trial = Trial(shared)
-    SCENARIOS[stock_scenario](trial)
+    DEPARTURES[stock_scenario](trial)
     outcome = trial.outcome()
     print(outcome)
 
@@ -212,6 +213,6 @@ def test_the_cures_work(shared, deserted):
 
 
 def test_nothing_after_our_agent(shared, our_scenario):
-    outcome = running(shared, "fix").run(SCENARIOS[our_scenario])
+    outcome = running(shared, "fix").run(DEPARTURES[our_scenario])
     assert outcome == CLEAN, str(outcome)
     expect_silent_audit(shared.host)

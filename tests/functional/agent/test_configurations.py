@@ -3,8 +3,8 @@
 import pytest
 
 from tests.sandbox.audit import expect_silent_audit
+from tests.sandbox.bench import CLEAN, Bench, Trial
 from tests.sandbox.processes import wait_for
-from tests.sandbox.scenarios import CLEAN, Bench, Trial
 
 #: The agent's settings, and the kind of network. Paired up, to start fewer hosts.
 HOSTS = {

@@ -3,7 +3,7 @@
 import oslo_messaging
 from oslo_config import cfg
 
-from tests.sandbox.scenarios import CLEAN, Trial
+from tests.sandbox.bench import CLEAN, Trial
 
 
 def deliver_late(host, **devices):

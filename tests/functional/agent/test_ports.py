@@ -3,9 +3,9 @@
 import pytest
 
 from tests.sandbox.audit import expect_silent_audit
+from tests.sandbox.bench import CLEAN, Trial
 from tests.sandbox.guest import Guest
 from tests.sandbox.processes import wait_for
-from tests.sandbox.scenarios import CLEAN, Trial
 
 
 @pytest.fixture

@@ -1,11 +1,33 @@
-"""However a port leaves, nothing stays behind and no other port is harmed."""
+"""Our agent keeps its promises in each scenario.
+
+By default only those marked for CI run, and with --all-scenarios the whole list.
+`python -m tests.scenarios` also sets the figures beside stock's.
+"""
 
 import pytest
 
-from tests.sandbox.scenarios import CLEAN, SCENARIOS
+from tests.scenarios import registry, results
+from tests.scenarios.stage import Stage
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_scenario(bench, name):
-    outcome = bench.run(SCENARIOS[name])
-    assert outcome == CLEAN, str(outcome)
+def pytest_generate_tests(metafunc):
+    everything = metafunc.config.getoption("--all-scenarios")
+    chosen = [
+        pytest.param(scenario, id=name)
+        for name, scenario in registry.load().items()
+        if scenario.applies("openvswitch") and (everything or scenario.ci)
+    ]
+    metafunc.parametrize("scenario", chosen)
+
+
+@pytest.fixture(scope="module")
+def stage(cloud):
+    stage = Stage(cloud)
+    yield stage
+    stage.close()
+
+
+def test_scenario(stage, kind, scenario):
+    result = stage.run(scenario, kind)
+    story = "\n".join([str(result), *result.details()])
+    assert results.broken(scenario, result) == [], story

@@ -4,7 +4,8 @@ from importlib import metadata
 
 from packaging.version import Version
 
-from tests.sandbox.scenarios import CLEAN, SCENARIOS, Bench
+from tests.sandbox.bench import CLEAN, Bench
+from tests.scenarios.departures import DEPARTURES
 
 #: The first release with Neutron's fix for bug 1992109.
 FIXED = Version("22")
@@ -16,7 +17,7 @@ def test_stock_on_a_detach_and_on_the_report_race(new_host):
     release = Version(metadata.version("neutron"))
     bench = Bench(new_host().start("stock"))
 
-    detach = bench.run(SCENARIOS["detach"])
+    detach = bench.run(DEPARTURES["detach"])
     print(f"stock {release}, detach: {detach}")
     if release < REGRESSED:
         assert detach == CLEAN
@@ -25,7 +26,7 @@ def test_stock_on_a_detach_and_on_the_report_race(new_host):
         assert any(flow.startswith("br-int") for flow in detach.flows_left)
 
     for _attempt in range(2):
-        race = bench.run(SCENARIOS["report_race"])
+        race = bench.run(DEPARTURES["report_race"])
         print(f"stock {release}, report_race: {race}")
         if FIXED <= release < REGRESSED:
             assert race == CLEAN

@@ -5,9 +5,9 @@ import signal
 import pytest
 
 from tests.sandbox.audit import expect_silent_audit
+from tests.sandbox.bench import CLEAN, Bench, Trial
 from tests.sandbox.guest import Guest
 from tests.sandbox.processes import wait_for
-from tests.sandbox.scenarios import CLEAN, Bench, Trial
 
 L2POP = {
     "agent": {

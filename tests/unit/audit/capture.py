@@ -9,9 +9,10 @@ from pathlib import Path
 
 from tests.sandbox import isolation
 from tests.sandbox.audit import save_dumps
+from tests.sandbox.bench import Bench, Trial
 from tests.sandbox.cloud import Cloud
 from tests.sandbox.processes import wait_for
-from tests.sandbox.scenarios import SCENARIOS, Bench, Trial
+from tests.scenarios.departures import DEPARTURES
 
 DUMPS = Path(__file__).with_name("dumps")
 SPELLINGS = {
@@ -28,8 +29,8 @@ def leaking(cloud):
     host.switch.vsctl("set", "Bridge", "br-int", "protocols=[]")
     trial = Trial(Bench(host))
     before = host.switch.flows()
-    SCENARIOS["detach_with_qos"](trial)
-    SCENARIOS["update_race"](trial)
+    DEPARTURES["detach_with_qos"](trial)
+    DEPARTURES["update_race"](trial)
     trial.guests.append(host.boot(cloud.api.network("vlan")))
     trial.boot(alone=True)
     host.agent.stop(signal.SIGKILL)

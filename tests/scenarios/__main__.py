@@ -1,0 +1,138 @@
+"""Run the scenarios on stock and on our agent, and print them side by side.
+
+Exits 1 if ours breaks a promise, or does worse than stock. A scenario that fails only
+on a figure that depends on timing is measured once more, on both, and marked so.
+"""
+
+import argparse
+import fnmatch
+import itertools
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from tests.sandbox.cloud import Cloud
+from tests.sandbox.processes import log_dir
+from tests.scenarios import registry, results
+from tests.scenarios.stage import Stage
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser("python -m tests.scenarios", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", help="scenarios or their modules; * matches anything")
+    add("--list", action="store_true", help="say what each does, and run nothing")
+    add("--shard", default="1/1", metavar="I/N", help="run every Nth, from the Ith")
+    add("--firewall", choices=("openvswitch", "iptables_hybrid"), default="openvswitch")
+    add("--agents", nargs="+", choices=("stock", "fix"), default=["stock", "fix"])
+    add("--source", type=Path, metavar="DIR", help="take our agent from this checkout")
+    add(
+        "--save", type=Path, metavar="JSON", help="default: beside the logs"
+    )
+    add("--stock", nargs="+", default=[], metavar="JSON", help="reuse stock's figures")
+    add("--merge", nargs="+", metavar="JSON", help="print saved runs, and run nothing")
+    arguments = parser.parse_args()
+    if arguments.source and not (arguments.source / "neutron_ovs_fix").is_dir():
+        parser.error(f"{arguments.source} has no folder neutron_ovs_fix")
+    return arguments
+
+
+def choose(scenarios, arguments):
+    def matches(scenario, pattern):
+        module = scenario.steps.__module__.rpartition(".")[2]
+        return fnmatch.filter([scenario.name, module], pattern)
+
+    patterns = arguments.names or ["*"]
+    for pattern in patterns:
+        if not any(matches(scenario, pattern) for scenario in scenarios.values()):
+            sys.exit(f"no scenario matches {pattern}: see --list")
+    chosen = [
+        scenario
+        for scenario in scenarios.values()
+        if scenario.applies(arguments.firewall)
+        and any(matches(scenario, pattern) for pattern in patterns)
+    ]
+    first, step = map(int, arguments.shard.split("/"))
+    return chosen[first - 1 :: step]
+
+
+class Run:
+    def __init__(self, arguments):
+        self.setting = f"Neutron {metadata.version('neutron')}, {arguments.firewall}"
+        self.results = {}
+        self._agents = arguments.agents
+        self._path = arguments.save or log_dir() / "scenarios.json"
+        self._saved = results.read(arguments.stock).get(self.setting, {})
+        if arguments.stock and not self._saved:
+            sys.exit(f"--stock has no figures for {self.setting}")
+        source = arguments.source and arguments.source.resolve()
+        self._stage = Stage(Cloud(), arguments.firewall, source)
+
+    def measure(self, scenarios, again=False):
+        """Each agent takes all the scenarios of one configuration in turn."""
+
+        def configuration(scenario):
+            return bool(scenario.config), str(scenario.config)
+
+        ordered = sorted(scenarios, key=lambda s: (configuration(s), s.spoils))
+        for _config, group in itertools.groupby(ordered, configuration):
+            for kind, scenario in itertools.product(self._agents, list(group)):
+                pair = self.results.setdefault(scenario.name, {})
+                saved = self._saved.get(scenario.name, {}).get("stock")
+                if saved:
+                    pair.setdefault("stock", saved)
+                if kind == "stock" and saved and not saved.error and not again:
+                    continue
+                pair[kind] = self._stage.run(scenario, kind)
+                pair[kind].remeasured = again
+                results.save(self._path, self.setting, self.results)
+                self._print(scenario, kind)
+
+    def failed_on_timing(self, scenario):
+        pair = self.results[scenario.name]
+        ours = pair.get("fix")
+        if ours is None or results.broken(scenario, ours):
+            return False
+        fields = set(results.worse(scenario, ours, pair.get("stock")))
+        return bool(fields) and fields <= {"dark", "forbidden"}
+
+    def _print(self, scenario, kind):
+        pair = self.results[scenario.name]
+        result = pair[kind]
+        reasons = kind == "fix" and ", ".join(results.failures(scenario, pair))
+        verdict = f"  FAILS: {reasons}" if reasons else ""
+        lines = [
+            f"{scenario.name}, {kind} ({result.seconds_taken} s): {result}{verdict}"
+        ]
+        print(*lines, *result.details(), sep="\n    ", file=sys.stderr, flush=True)
+
+
+def report(scenarios, by_setting):
+    """Print a table for each setting. Returns whether anything has failed."""
+    for setting, found in by_setting.items():
+        print(f"\n{setting}\n\n{results.table(scenarios, found)}")
+    return any(
+        results.failures(scenarios[name], found[name])
+        for found in by_setting.values()
+        for name in found.keys() & scenarios
+    )
+
+
+def main():
+    arguments = parse_arguments()
+    scenarios = registry.load()
+    if arguments.merge:
+        return report(scenarios, results.read(arguments.merge))
+    chosen = choose(scenarios, arguments)
+    if arguments.list:
+        for scenario in chosen:
+            print(f"{scenario.name}: {scenario.steps.__doc__.splitlines()[0]}")
+        return False
+    run = Run(arguments)
+    run.measure(chosen)
+    run.measure(list(filter(run.failed_on_timing, chosen)), again=True)
+    return report(scenarios, {run.setting: run.results})
+
+
+if __name__ == "__main__":
+    sys.exit(int(main()))

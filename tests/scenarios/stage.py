@@ -1,0 +1,94 @@
+"""The host that scenarios run on, one after another."""
+
+import signal
+import time
+import traceback
+
+from tests.sandbox.bench import Bench
+from tests.sandbox.probes import STREAM_RULE
+from tests.sandbox.statuses import Statuses
+from tests.scenarios.trial import RPC_TIMEOUT, WatchedTrial
+
+
+class Residents(Bench):
+    """A bench with a third guest that stays: `closed`, whose rules admit nothing."""
+
+    def __init__(self, host, network, group, closed_group):
+        self.host, self.network, self.network_kind = host, network, "vxlan"
+        self.port_fields = {}
+        self.guests = [
+            host.guest(network, security_groups=[each]).plug()
+            for each in (group, group, closed_group)
+        ]
+        *self.witnesses, self.closed = self.guests
+        for guest in self.guests:
+            guest.wait_for_status("ACTIVE")
+        #: Flows that earlier scenarios left. It is no loss if a later one sweeps them.
+        self.debris = set()
+        self.swept()
+
+
+class Stage:
+    """Keeps a host for as long as it is fit, and configured as a scenario needs."""
+
+    def __init__(self, cloud, firewall="openvswitch", source=None):
+        self.cloud, self.firewall, self.source = cloud, firewall, source
+        self.statuses = Statuses()
+        #: The guests' usual group, which admits pings and streams from anywhere.
+        self.group = cloud.api.security_group()
+        cloud.api.add_rule(self.group, **STREAM_RULE)
+        #: A group that admits nothing.
+        self.closed_group = cloud.api.closed_group()
+        self._network = cloud.api.network()
+        self._host = self._config = self.bench = None
+
+    def run(self, scenario, kind):
+        """Run a scenario on "stock" or "fix". An exception becomes Result.error."""
+        self._prepare(scenario.config, kind)
+        started = time.monotonic()
+        trial = WatchedTrial(self)
+        try:
+            with trial.probes:
+                trial.begin()
+                scenario.steps(trial)
+                trial.end()
+        except Exception:
+            trial.result.error = traceback.format_exc(limit=-4)
+        trial.result.seconds_taken = round(time.monotonic() - started, 1)
+        if scenario.spoils or trial.spoilt or trial.result.error:
+            self.close()
+        return trial.result
+
+    def close(self):
+        if self._host:
+            self._host.stop()
+        self._host = self.bench = None
+
+    def _prepare(self, config, kind):
+        if self.bench and config == self._config:
+            if kind != self._host.agent.kind:
+                self._host.agent.stop(signal.SIGKILL)
+                self._host.start(kind)
+                self.bench.swept()
+            return
+        self.close()
+        self._host, self._config = self.cloud.host(self._settings(config)), config
+        if self.source:
+            self._host.agent.env["PYTHONPATH"] = str(self.source)
+        self.bench = Residents(
+            self._host.start(kind), self._network, self.group, self.closed_group
+        )
+
+    def _settings(self, config):
+        settings = {
+            "DEFAULT": {
+                "rpc_response_timeout": RPC_TIMEOUT,
+                # Neutron doubles a call's timeout each time that it runs out, for good.
+                # Without a limit, one scenario's outage would slow the next one's.
+                "rpc_response_max_timeout": 2 * RPC_TIMEOUT,
+            },
+            "securitygroup": {"firewall_driver": self.firewall},
+        }
+        for section, options in config.items():
+            settings.setdefault(section, {}).update(options)
+        return settings
