@@ -4,10 +4,25 @@ import argparse
 import dataclasses
 import random
 import sys
+import time
 from importlib import metadata
+from pathlib import Path
 
-from tests.churn.run import Result, churn
+from tests.churn.faults import FAULTS
+from tests.churn.findings import Result
+from tests.churn.guests import STEPS
+from tests.churn.run import churn
 from tests.sandbox.cloud import Cloud
+
+#: 1,000 steps then meet each of the seven faults once.
+ROUND_LENGTH, ROUNDS_PER_FAULT = 72, 2
+
+
+def checkout(text):
+    path = Path(text).resolve()
+    if not (path / "neutron_ovs_fix").is_dir():
+        raise argparse.ArgumentTypeError(f"{path} has no neutron_ovs_fix directory")
+    return path
 
 
 def main():
@@ -21,17 +36,37 @@ def main():
         default=random.sample(range(10**6), 5),
         help="default: five random ones",
     )
+    parser.add_argument(
+        "--source",
+        type=checkout,
+        metavar="DIR",
+        help="run the agent of the checkout in this directory",
+    )
+    parser.add_argument(
+        "--without",
+        choices=[*STEPS, *(fault.name for fault in FAULTS)],
+        nargs="+",
+        metavar="NAME",
+        default=[],
+        help="steps and faults to leave out, to narrow a failure down: %(choices)s",
+    )
     arguments = parser.parse_args()
 
     print(f"Neutron {metadata.version('neutron')}: {vars(arguments)}", flush=True)
     cloud = Cloud(l2population=False)
     results = []
     for seed in arguments.seeds:
-        with churn(cloud, arguments.agent, seed) as run:
-            results.append(run.run(arguments.steps, 50, rounds_per_fault=3))
+        start = time.monotonic()
+        with churn(cloud, arguments.agent, seed, arguments.source) as run:
+            results.append(
+                run.run(
+                    arguments.steps, ROUND_LENGTH, ROUNDS_PER_FAULT, arguments.without
+                )
+            )
         if results[-1] != Result():
             print(run)
-        print(f"seed {seed}: {results[-1]}", flush=True)
+        seconds = time.monotonic() - start
+        print(f"seed {seed}: {results[-1]} in {seconds:.0f} s", flush=True)
     total = Result(*map(sum, zip(*map(dataclasses.astuple, results))))
     print(f"total: {total}")
     return int(total != Result())

@@ -1,31 +1,50 @@
 """Faults. Guests go on coming and going inside each `with` block."""
 
 import contextlib
+import dataclasses
 import signal
 import time
+from typing import Callable
 
 FAULTS = []
 RPC_TIMEOUT = 12
 
 
-def fault(function):
-    FAULTS.append(contextlib.contextmanager(function))
+@dataclasses.dataclass
+class Fault:
+    name: str
+    during: Callable
+    #: The agent cannot reach the server, and must carry on with what it knows.
+    outage: bool = False
+    #: A new process follows, which knows only what the switch shows.
+    restarts_agent: bool = False
+    #: The userspace datapath loses every flow and all of conntrack with its process,
+    #: so no agent can keep guests lit or connections alive.
+    wipes_switch: bool = False
 
 
-@fault
+def fault(**traits):
+    def register(function):
+        during = contextlib.contextmanager(function)
+        FAULTS.append(Fault(function.__name__, during, **traits))
+
+    return register
+
+
+@fault()
 def ovsdb_client_killed(host):
     host.agent.kill_monitor()
     yield
 
 
-@fault
+@fault()
 def ovsdb_server_restarted(host):
     host.switch.database.stop()
     host.switch.database.start()
     yield
 
 
-@fault
+@fault(wipes_switch=True)
 def ovs_vswitchd_restarted(host):
     since = host.agent.mark()
     host.switch.daemon.stop()
@@ -35,14 +54,14 @@ def ovs_vswitchd_restarted(host):
     host.agent.wait_for_line("OVS is restarted", since, timeout=400)
 
 
-@fault
+@fault(restarts_agent=True)
 def agent_killed(host):
     host.agent.stop(signal.SIGKILL)
     yield
     host.start()
 
 
-@fault
+@fault(restarts_agent=True)
 def agent_stopped(host):
     host.agent.signal_main_thread(signal.SIGTERM)
     host.agent.wait_for_line("Agent caught SIGTERM", timeout=400)
@@ -51,23 +70,25 @@ def agent_stopped(host):
     host.start()
 
 
-def _outlast_the_rpc_timeout():
-    time.sleep(RPC_TIMEOUT + 2)  # Not a wait for anything: the length is the fault.
+@contextlib.contextmanager
+def _outlasting_the_rpc_timeout():
+    end = time.monotonic() + RPC_TIMEOUT + 2
+    yield
+    time.sleep(max(0, end - time.monotonic()))  # The length is the fault.
 
 
-@fault
+@fault(outage=True)
 def server_silent(host):
-    with host.cloud.server.rpc.frozen():
+    with host.cloud.server.rpc.frozen(), _outlasting_the_rpc_timeout():
         yield
-        _outlast_the_rpc_timeout()
 
 
-@fault
+@fault(outage=True)
 def rabbitmq_down(host):
     queue = host.cloud.queue
     queue.stop()
-    yield
-    _outlast_the_rpc_timeout()
+    with _outlasting_the_rpc_timeout():
+        yield
     queue.start().wait_until_ready()
     # The server's calls fail until it has reconnected too.
     beat = host.api.agent(host.name)["heartbeat_timestamp"]

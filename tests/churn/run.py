@@ -9,14 +9,13 @@ from tests.churn import survey
 from tests.churn.connections import Connections
 from tests.churn.exposure import Exposure
 from tests.churn.faults import FAULTS, RPC_TIMEOUT
-from tests.churn.findings import Finding, Journal
+from tests.churn.findings import Journal
 from tests.churn.guests import STEPS, Pool
 from tests.churn.model import ANYONE, LIVE, MEMBERS, PARKED, WHILE_RULE, Port
 from tests.churn.settings import Settings
 from tests.churn.watch import ForbiddenTraffic, SteadyTraffic
-from tests.sandbox.bench import Bench, Trial
+from tests.sandbox.bench import Bench
 from tests.sandbox.probes import Probes
-from tests.sandbox.processes import log_dir
 
 #: Short timeouts, so that waiting them out takes less time.
 CONFIG = {
@@ -68,11 +67,14 @@ class Churn:
     def _ports(self):
         return self._witnesses + self._pool.ports
 
-    def run(self, steps, round_length, rounds_per_fault, faults=FAULTS):
+    def run(self, steps, round_length, rounds_per_fault, without=()):
+        """`without` names the steps and faults to leave out."""
+        self._pool.left_out = set(without)
+        faults = [fault for fault in FAULTS if fault.name not in without]
         for port in self._pool.ports:
             self.journal.note(f"{port.guest} {port.guest.id} of {port.network}")
         self.host.agent.settle()
-        trial = Trial(self._bench)
+        baseline = survey.Baseline(self.host.switch)
         for port in self._pool.ports:
             if port.resident:
                 self._do("plug", port)
@@ -83,12 +85,7 @@ class Churn:
             self._round(min(round_length, steps - done), fault)
             self._rest()
         self._empty_the_host()
-        outcome = trial.outcome()
-        for kind in ("flows_left", "flows_lost"):
-            self.journal.record(
-                Finding(kind, f) for f in sorted(getattr(outcome, kind))
-            )
-        self.journal.result.qos_rows_left = outcome.qos_rows_left
+        self.journal.record(survey.lasting(baseline.differences, PATIENCE))
         return self.journal.result
 
     def _empty_the_host(self):
@@ -218,8 +215,6 @@ def churn(cloud, kind, seed, source=None):
             except Exception:
                 print(this)
                 raise
-            finally:
-                (log_dir() / f"churn-{seed}.log").write_text(f"{this}\n")
         this.close()
     finally:
         host.stop()

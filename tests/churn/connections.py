@@ -1,0 +1,64 @@
+"""TCP streams that must outlive suspends, replaced rows, restarts and outages."""
+
+import time
+from pathlib import Path
+
+from tests.churn.findings import Finding, clock
+
+#: Before Linux 6.15 the probes cannot stop TCP from doubling its wait at each loss.
+BACKS_OFF = not Path("/proc/sys/net/ipv4/tcp_rto_max_ms").exists()
+LONGEST_BACKOFF = 120
+
+
+class Connections:
+    def __init__(self, probes):
+        self._probes = probes
+        #: The streams, by their server and client.
+        self._streams = {}
+
+    def open(self, ports):
+        """Give each port a stream from the first on its network, if it has none."""
+        for client in ports:
+            server = next(port for port in ports if port.network == client.network)
+            if server is client or any(client is c for _server, c in self._streams):
+                continue
+            try:
+                stream = self._probes.stream(server.guest, client.guest)
+            except OSError as error:
+                yield Finding("dark", str(client), f"cannot dial {server}: {error}")
+            else:
+                self._streams[server, client] = stream
+
+    def close(self, concerned=lambda port: True):
+        """Give up the streams that have an end at a concerned port."""
+        for ends in [ends for ends in self._streams if any(map(concerned, ends))]:
+            self._probes.stop(self._streams.pop(ends))
+
+    def close_stalled(self, ports, since):
+        """Give up those that have been counted as broken."""
+        for ends in self._stalled(ports, since):
+            self._probes.stop(self._streams.pop(ends))
+
+    def _stalled(self, ports, since):
+        return {
+            ends: stream
+            for ends, stream in self._streams.items()
+            if set(ends) <= set(ports) and not stream.advanced_since(since)
+        }
+
+    def backoff(self, ports):
+        """How long TCP itself may take to try the stalled streams again."""
+        now = time.monotonic()
+        stalls = [now - s.last_delivered for s in self._stalled(ports, now).values()]
+        return min(max(stalls, default=0), LONGEST_BACKOFF) if BACKS_OFF else 0
+
+    def broken(self, ports, since):
+        """The streams among these ports that have delivered nothing sent since."""
+        return [
+            Finding(
+                "broken_connections",
+                f"{server} to {client}",
+                f"stalled at {clock(stream.last_delivered)}",
+            )
+            for (server, client), stream in self._stalled(ports, since).items()
+        ]
