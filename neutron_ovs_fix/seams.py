@@ -26,6 +26,7 @@ SEAMS = {
         "loop_count_and_wait": "start_time port_stats",
         "port_bound": "port net_uuid network_type physical_network segmentation_id "
         "fixed_ips ...",
+        "port_dead": "port ...",
         "port_unbound": "vif_id ...",
         # To 22, ovs_restarted follows sync.
         "process_port_info": "start polling_manager sync ... updated_ports_copy "

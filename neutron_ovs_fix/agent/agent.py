@@ -165,6 +165,22 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._firewall.port_bound(port, fixed_ips=args[4])
         return super().port_bound(port, *args)
 
+    def port_dead(self, port: Any, *args: Any, **kwargs: Any) -> None:
+        """Close a row that teardown has already put on the dead VLAN.
+
+        Neutron writes no drop flow for such a row, and its firewall would still take
+        the row's old local VLAN from other_config, although that may have gone to
+        another network.
+        """
+        super().port_dead(port, *args, **kwargs)
+        config = self.int_br.db_get_val("Port", port.port_name, "other_config") or {}
+        bound, _vif, _network_id = self._get_port_lvm_and_vif(port.vif_id)
+        if "tag" in config and not bound:
+            self.int_br.drop_port(in_port=port.ofport)
+            self.ovs.ovsdb.db_remove(
+                "Port", port.port_name, "other_config", "tag"
+            ).execute(check_error=True)
+
     def port_unbound(self, vif_id: str, *args: Any, **kwargs: Any) -> None:
         """Both ways out end here: a port leaves the bridge, or is deleted by API."""
         network, _vif, _network_id = self._get_port_lvm_and_vif(vif_id)
