@@ -1,6 +1,7 @@
 """A guest: a Neutron port, a device, an OVS row and a namespace to ping from."""
 
 import contextlib
+import ipaddress
 import re
 import signal
 import subprocess
@@ -19,6 +20,8 @@ class Guest:
         self.id = port["id"]
         self.network = port.get("network_id")
         self.mac = port["mac_address"]
+        #: What its row says that its MAC is, if that is to be something else.
+        self.attached_mac = None
         self.address = port["fixed_ips"][0]["ip_address"]
         self.name = f"tap{self.id[:11]}"
         self.bridge = "br-int"
@@ -44,19 +47,28 @@ class Guest:
     def wait_for_status(self, status, **options):
         wait_for(lambda: self.status == status, f"{self} to be {status}", **options)
 
-    def add_device(self, name=None):
+    def ip(self, *commands):
+        run("ip", "-n", self.namespace, "-batch", "-", input="\n".join(commands) + "\n")
+
+    def add_namespace(self):
         if not Path("/run/netns", self.namespace).exists():
             run("ip", "netns", "add", self.namespace)
+
+    def add_device(self, name=None):
+        self.add_namespace()
+        subnet = ipaddress.ip_network(f"{self.address}/16", strict=False)
         self.host.ip(
             f"link add {name or self.name} up type veth"
             f" peer name eth0 address {self.mac} netns {self.namespace}"
         )
-        run(
-            *("ip", "-n", self.namespace, "-batch", "-"),
-            input="link set eth0 addrgenmode none\n"
-            f"address add {self.address}/16 dev eth0\nlink set eth0 up\n"
+        self.ip(
+            "link set eth0 addrgenmode none",
+            f"address add {self.address}/16 dev eth0",
+            "link set eth0 up",
+            # A delayed acknowledgement would revive a stream that conntrack has lost.
+            f"route replace {subnet} dev eth0 quickack 1",
             # Repeat ARP requests soon, or each outage would last whole seconds.
-            "ntable change name arp_cache dev eth0 retrans 100\n",
+            "ntable change name arp_cache dev eth0 retrans 100",
         )
         turn_off_checksum_offload(self.namespace, "eth0")
         self.has_device = True
@@ -79,7 +91,7 @@ class Guest:
             *("--", "add-port", self.bridge, self.name),
             *("--", "set", "Interface", self.name),
             f"external_ids:iface-id={self.id}",
-            f'external_ids:attached-mac="{self.mac}"',
+            f'external_ids:attached-mac="{self.attached_mac or self.mac}"',
             "external_ids:iface-status=active",
             *([f"ofport_request={ofport}"] if ofport else []),
         ]

@@ -102,6 +102,7 @@ class Probes:
         """A guest's two sockets: for frames, and for pings that its kernel routes."""
         with self._lock:
             if guest.namespace not in self._sockets:
+                guest.add_namespace()
                 frames, pings = self._sockets[guest.namespace] = [
                     socket_in(guest.namespace, family, socket.SOCK_RAW, protocol)
                     for family, protocol in (
@@ -244,11 +245,15 @@ class Stream:
 
     #: What the server sends: the time of sending.
     RECORD = struct.Struct("!d")
+    #: Seconds between records. An acknowledgement that is on its way during a flush
+    #: makes conntrack pick the stream up again, so there must seldom be one.
+    PAUSE = 0.3
 
     def __init__(self, _probes, server, client, address):
         self.server, self.client = server, client
         #: When the latest record that has reached the client was sent.
         self.last_delivered = 0
+        self._last_sent = 0
         self._unread = b""
         with socket_in(server.namespace) as listener, contextlib.ExitStack() as undo:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -285,10 +290,10 @@ class Stream:
             record = self._unread[whole - self.RECORD.size : whole]
             (self.last_delivered,) = self.RECORD.unpack(record)
             self._unread = self._unread[whole:]
-        with contextlib.suppress(OSError):
-            # A delayed acknowledgement could make conntrack pick the stream up again.
-            self._receiver.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-            self._sender.send(self.RECORD.pack(now))
+        if now > self._last_sent + self.PAUSE:
+            self._last_sent = now
+            with contextlib.suppress(OSError):
+                self._sender.send(self.RECORD.pack(now))
 
     def received(self, *_ping):
         pass

@@ -26,9 +26,7 @@ def parse_arguments():
     add("--firewall", choices=("openvswitch", "iptables_hybrid"), default="openvswitch")
     add("--agents", nargs="+", choices=("stock", "fix"), default=["stock", "fix"])
     add("--source", type=Path, metavar="DIR", help="take our agent from this checkout")
-    add(
-        "--save", type=Path, metavar="JSON", help="default: beside the logs"
-    )
+    add("--save", type=Path, metavar="JSON", help="default: beside the logs")
     add("--stock", nargs="+", default=[], metavar="JSON", help="reuse stock's figures")
     add("--merge", nargs="+", metavar="JSON", help="print saved runs, and run nothing")
     arguments = parser.parse_args()

@@ -75,9 +75,12 @@ class Stage:
         self._host, self._config = self.cloud.host(self._settings(config)), config
         if self.source:
             self._host.agent.env["PYTHONPATH"] = str(self.source)
-        self.bench = Residents(
-            self._host.start(kind), self._network, self.group, self.closed_group
-        )
+        self._host.start(kind)
+        # By default the switch waits up to 8 s between its tries to reach the agent,
+        # which would drown the difference between two agents after a restart.
+        for bridge in ("br-int", "br-tun", "br-phys"):
+            self._host.switch.vsctl("set", "Controller", bridge, "max_backoff=1000")
+        self.bench = Residents(self._host, self._network, self.group, self.closed_group)
 
     def _settings(self, config):
         settings = {

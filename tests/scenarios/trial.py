@@ -115,14 +115,18 @@ class WatchedTrial(Trial):
 
     def expect_closed(self, source, target, timeout=PATIENCE, **spoofed):
         """Pings stop arriving, after a change that takes a moment. Then forbid()."""
-        pings, started = self.forbid(source, target, **spoofed), time.monotonic()
+        pings = self.forbid(source, target, **spoofed)
+        if self._expect_silence(pings, timeout):
+            self._forbidden[pings] = time.monotonic()
+        return pings
+
+    def _expect_silence(self, pings, timeout):
+        started = time.monotonic()
 
         def silent():
             return time.monotonic() - max([started, *pings.arrivals[-1:]]) > 1
 
-        if self.expect(silent, f"still open: {pings}", timeout):
-            self._forbidden[pings] = time.monotonic()
-        return pings
+        return self.expect(silent, f"still open: {pings}", timeout)
 
     def keep_trying(self, pings, count=PINGS_A_SECOND):
         """Wait until a probe has sent some more pings."""
@@ -157,6 +161,12 @@ class WatchedTrial(Trial):
             self.result.wrong_statuses.append(f"{guest} is not {status}")
         return held
 
+    def expect_reports(self, guest, earlier, wanted):
+        """After its `earlier` reports on the port, the agent has sent just these."""
+        sent = self.cloud.server.reports(guest.id)[earlier:]
+        if sent != wanted:
+            self.result.wrong_statuses.append(f"sent for {guest}: {', '.join(sent)}")
+
     def hold_status(self, guest):
         """From now to the scenario's end, any change of its status is a wrong one."""
         self._held[guest] = len(self.statuses.history(guest))
@@ -164,10 +174,16 @@ class WatchedTrial(Trial):
     # Faults
 
     @contextlib.contextmanager
-    def agent_stopped(self, sweep=True):
-        """Kill the agent, start it afterwards, and wait for its sweep of old flows."""
-        with super().agent_stopped():
-            yield
+    def agent_stopped(self, ready=True, sweep=True):
+        """Kill the agent, and start it afterwards.
+
+        Then wait until it is `ready`, and for its `sweep` of the earlier run's flows.
+        """
+        self.agent.stop(signal.SIGKILL)
+        yield
+        self.agent.start()
+        if ready:
+            self.host.wait_until_ready()
         if sweep:
             self.expect_sweep()
 
@@ -190,6 +206,19 @@ class WatchedTrial(Trial):
         with self.cloud.server.rpc.frozen():
             yield
         self.wait_for_the_server()
+
+    @contextlib.contextmanager
+    def server_refusing(self, table="ml2_port_binding_levels"):
+        """The server fails each call that needs a table: by default, each report.
+
+        A server that is only silent carries the calls out when it comes back.
+        """
+        sql = self.cloud.database.sql
+        sql(f"RENAME TABLE neutron.{table} TO neutron.hidden")
+        try:
+            yield
+        finally:
+            sql(f"RENAME TABLE neutron.hidden TO neutron.{table}")
 
     @contextlib.contextmanager
     def broker_away(self):
@@ -223,6 +252,21 @@ class WatchedTrial(Trial):
         self.switch.daemon.start()
         self.switch.rescan()
 
+    def expect_recovery(self, timeout=PATIENCE, when="after the switch's restart"):
+        """The witnesses reach each other again, and then the filters are back too."""
+        held = self.expect_reach(*self.bench.witnesses, timeout=timeout, when=when)
+        if held:
+            pings = self.probes.forbidden(self.witness, self.bench.closed)
+            held = self._expect_silence(pings, timeout)
+            self.probes.stop(pings)
+        self.spoilt |= not held
+        return held
+
+    def expect_other_flows(self):
+        """The scenario has changed the bridges for good, so do not compare flows."""
+        self._flows = None
+        self.spoilt = True
+
     # Before and after the scenario's steps
 
     def begin(self):
@@ -239,7 +283,8 @@ class WatchedTrial(Trial):
             self._note_changes(guest)
         for guest in self.guests:
             guest.discard()
-        self._note_leftovers()
+        if self._flows is not None:
+            self._note_leftovers()
         if not self.expect_reach(*self.bench.witnesses, when="at the end"):
             self.spoilt = True
         for guest in self.bench.guests:

@@ -1,0 +1,79 @@
+"""Ports that are not plain rows on br-int: trunks, and those on ancillary bridges."""
+
+import contextlib
+
+from tests.scenarios.registry import scenario
+
+
+@contextlib.contextmanager
+def trunk(trial):
+    """A trunk's parent and subport, bound here. The parent has no row or device yet."""
+    unbound = {"binding:host_id": "", "device_owner": ""}
+    parent, subport = trial.guest(**unbound), trial.guest(alone=True, **unbound)
+    tag = {"port_id": subport.id, "segmentation_type": "vlan", "segmentation_id": 7}
+    trial.api.create("trunks", "trunk", port_id=parent.id, sub_ports=[tag])
+    port = trial.api.update_port(
+        parent.id, device_owner="compute:nova", **{"binding:host_id": trial.host.name}
+    )
+    parent.bridge = port["binding:vif_details"]["bridge_name"]
+    yield parent, subport
+    parent.discard()
+    trial.spoilt |= not trial.expect(
+        lambda: not patch_ports(trial), "the trunk's patch ports stay", timeout=15
+    )
+    trial.switch.vsctl("--if-exists", "del-br", parent.bridge)
+
+
+def patch_ports(trial):
+    names = trial.switch.vsctl("list-ports", "br-int").split()
+    return [name for name in names if name.startswith(("tpi-", "spi-"))]
+
+
+@contextlib.contextmanager
+def unheard(trial):
+    """What happens meanwhile is in no event, because ovsdb-client is dead."""
+    with trial.agent.paused():
+        since = trial.agent.mark()
+        trial.agent.kill_monitor()
+        yield
+    trial.agent.wait_for_line('"initial"', since, timeout=30)
+
+
+@scenario(hybrid=False)
+def trunk_wired_before_its_tap(trial):
+    """a trunk's parent is wired, and then its tap first appears: os-vif's order"""
+    with trunk(trial) as (parent, subport):
+        trial.switch.add_bridge(parent.bridge, *parent.row())
+        trial.expect_status(subport, "ACTIVE", timeout=30)
+        trial.rest()
+        parent.regain_device()
+        trial.expect_live(parent)
+        trial.rest()
+        if "DOWN" in trial.cloud.server.reports(parent.id):
+            trial.result.wrong_statuses.append(f"DOWN was sent for {parent}")
+
+
+@scenario(hybrid=False)
+def trunk_delete_unheard(trial):
+    """the delete event of a trunk's parent is lost"""
+    with trunk(trial) as (parent, subport):
+        parent.add_device()
+        trial.switch.add_bridge(parent.bridge, *parent.row())
+        parent.connected = True
+        trial.expect_status(subport, "ACTIVE", timeout=30)
+        trial.expect_live(parent)
+        trial.rest()
+        with unheard(trial):
+            parent.unplug()
+
+
+@scenario(hybrid=False, spoils=True)
+def ancillary_delete_unheard(trial):
+    """the delete event of a port on an ancillary bridge is lost"""
+    with trial.agent_stopped():  # Neutron looks for such bridges only at its start.
+        trial.switch.add_bridge("br-ex", "external_ids:bridge-id=br-ex")
+    guest = trial.guest()
+    guest.bridge = "br-ex"
+    trial.start(guest)
+    with unheard(trial):
+        guest.unplug()

@@ -1,0 +1,77 @@
+"""Distributed routing, where Neutron's own teardown of a port can raise every time."""
+
+import time
+
+from tests.scenarios.registry import scenario
+
+#: Neutron's code for distributed routers forgets some flows, whoever calls it.
+DVR = {
+    "config": {"agent": {"enable_distributed_routing": True, "l2_population": True}},
+    "inherited": ("leftovers",),
+    "spoils": True,
+}
+
+
+def plug_router(trial, network):
+    """Stand in for the L3 plugin and agent: bind a distributed port, and plug it."""
+    router = trial.guest(
+        network=network,
+        device_owner="network:router_interface_distributed",
+        fixed_ips=[{"ip_address": "198.18.0.1"}],
+        port_security_enabled=False,
+        **{"binding:host_id": ""},
+    )
+    trial.cloud.database.sql(
+        f"""USE neutron;
+        INSERT INTO ml2_port_binding_levels (port_id, host, level, driver, segment_id)
+        SELECT '{router.id}', '{trial.host.name}', 0, 'openvswitch', id
+        FROM networksegments WHERE network_id = '{network}'"""
+    )
+    trial.update(router)
+    return router.plug()
+
+
+def outlive_the_router(trial):
+    """A guest with an address pair, whose router has left, and a peer of it.
+
+    Neutron 29 raises UnboundLocalError whenever it tries to unbind such a port.
+    """
+    network = trial.api.network()
+    pair = {"ip_address": "198.18.255.252", "mac_address": "02:00:00:00:00:03"}
+    guest, peer = trial.start(
+        trial.guest(network=network, allowed_address_pairs=[pair]),
+        trial.guest(network=network),
+    )
+    router = plug_router(trial, network)
+    trial.agent.wait_for(
+        lambda: trial.switch.dump("br-int", f"table=1,dl_dst={guest.mac}"),
+        "the router's flow for the guest",
+        timeout=30,
+    )
+    trial.rest()
+    router.unplug()
+    trial.rest()
+    return guest, peer
+
+
+@scenario(**DVR)
+def replug_after_the_router_has_left(trial):
+    """a guest with an address pair is replugged after its router has left"""
+    guest, peer = outlive_the_router(trial)
+    trial.expect_reach(guest, peer)
+    guest.unplug()
+    trial.rest(timeout=3)
+    guest.plug()
+    trial.expect_reach(guest, peer)
+    trial.expect_status(guest, "ACTIVE")
+
+
+@scenario(**DVR)
+def teardown_keeps_failing(trial):
+    """the same guest is unplugged for good: DOWN is sent once, whatever raises"""
+    guest, _peer = outlive_the_router(trial)
+    earlier = len(trial.cloud.server.reports(guest.id))
+    guest.unplug()
+    trial.expect_status(guest, "DOWN")
+    time.sleep(6)  # Nothing is to happen, for as long as a few retries would take.
+    trial.expect_reports(guest, earlier, ["DOWN"])
