@@ -22,8 +22,12 @@ def release() -> str:
     return metadata.version("neutron")
 
 
+def major_release() -> int:
+    return int(release().partition(".")[0])
+
+
 def is_newer_than_tested() -> bool:
-    return int(release().partition(".")[0]) > NEWEST_TESTED
+    return major_release() > NEWEST_TESTED
 
 
 def load_entry() -> Callable[[], Any]:

@@ -1,12 +1,26 @@
-"""The agent. Events are hints; the bridge is the truth. Read in this order:
+"""Neutron's side of the agent. docs/agent-design.md explains the design.
 
-ledger    what was wired, compared with the bridge
-agent     hands that difference to Neutron's own wiring and teardown
-replica   reads the bridge
-bridge    port lookups that agree with the ledger
-firewall  what Neutron's teardown misses
-sweep     a subclass that also clears up what no ledger knows of
-compat    every difference between releases
+Start with these three:
 
-All that we wire or remove is decided here. ../extras adds only speed and reports.
+agent       the one subclass, which hands Neutron's calls to the objects below
+reconciler  one iteration: read, judge, plan, and carry the plan out
+wiring      runs Neutron's own wiring and teardown, for a batch of ports
+
+Each of the others has one job:
+
+loop        when the reconciler runs, and what happens if it cannot
+assembly    builds the objects and connects them
+bridge      port lookups that agree with the ledger, and what the switch has refused
+cache       what the server has said about a port; asks it off the loop
+questions   other calls to the server, which the loop waits for only briefly
+server      what Neutron's code gets in place of its client for the server
+status      sends the statuses, and corrects those that late reports have undone
+vlans       holds local VLANs for ports that may come back
+connections flushes those that a port or a network has left
+sweep       deletes an earlier run's flows
+firewall, extensions, dvr, trunks   adapters for those parts of Neutron
+repairs     logs, counts and notifies what stock would have missed
+footprint   CPU and memory that libraries would waste
+compat      every difference between releases
+seams       everything of Neutron's that we override or reach into
 """

@@ -1,41 +1,61 @@
-"""Neutron's agent, told by the ledger what to wire and what to tear down."""
+"""The one subclass of Neutron's agent. It decides nothing: it passes calls on."""
 
 from __future__ import annotations
 
+import functools
 import time
 from typing import Any
 
-import oslo_messaging
 from neutron.agent.common import ovs_lib
 from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_neutron_agent
+from oslo_config import cfg
 from oslo_log import log as logging
 
-from neutron_ovs_fix import options, stock
-from neutron_ovs_fix.agent import compat
-from neutron_ovs_fix.agent.bridge import IntegrationBridge
-from neutron_ovs_fix.agent.firewall import FirewallLeftovers
-from neutron_ovs_fix.agent.ledger import Ledger, Plug, Reading
-from neutron_ovs_fix.agent.replica import Replica
+from neutron_ovs_fix import background, options, stock
+from neutron_ovs_fix.agent import assembly, bridge, compat, footprint, seams
+from neutron_ovs_fix.agent.compat import StockAgent
+from neutron_ovs_fix.agent.loop import Loop
+from neutron_ovs_fix.agent.repairs import Repairs
+from neutron_ovs_fix.agent.sweep import Stage
+from neutron_ovs_fix.core.ledger import Need
+from neutron_ovs_fix.core.pacer import Pacer
+from neutron_ovs_fix.switch.replica import Replica
 
 LOG = logging.getLogger(__name__)
-StockAgent = ovs_neutron_agent.OVSNeutronAgent
 
 
 class Agent(ovs_neutron_agent.OVSNeutronAgent):
-    _rewire = False  # OVS has lost its flows, and they are not all back yet.
-    _unfinished = True  # The last iteration with work failed, or none has run.
+    def __init__(
+        self,
+        bridge_classes: dict[str, Any],
+        ext_manager: Any,
+        conf: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        _log_release()
+        conf = conf or cfg.CONF
+        conf.register_opts(options.OPTIONS, options.GROUP)
+        # Neutron's __init__ sets up the bridges, and starts its workers and its state
+        # reports. So these three have to come before it.
+        footprint.quieten_idle_workers()
+        self._repairs = Repairs(conf.host)
+        self._starting, self._handling_restart = True, False
+        # Up to Neutron 24, __init__ looks up the global OVSNeutronAgent for its own
+        # call to super(), so restore that meanwhile.
+        with stock.agent_class(StockAgent):
+            classes = bridge.replace_classes(bridge_classes)
+            super().__init__(classes, ext_manager, conf, *args, **kwargs)
+        self._starting = False
+        seams.require_attributes(self)
 
-    def __init__(self, bridge_classes: Any, *args: Any, **kwargs: Any) -> None:
-        br_int = IntegrationBridge.replacing(bridge_classes["br_int"])
-        with stock.agent_class(StockAgent):  # Through 24, its super() call names it.
-            super().__init__({**bridge_classes, "br_int": br_int}, *args, **kwargs)
-        self.conf.register_opts(options.OPTIONS, options.GROUP)
-        self._interval = self.conf.AGENT.polling_interval
-        self._ledger = Ledger(self._interval, time.monotonic)
-        self._replica = Replica(self.ovs.ovsdb, self.int_br.br_name)
-        self.int_br.following = self._ledger, self._replica
-        self._firewall = FirewallLeftovers(
-            self.sg_agent.firewall, self.int_br, self.conf.ovs_fix.flush_conntrack
+        pacer = Pacer(conf.AGENT.polling_interval)
+        replica = Replica(self.ovs.ovsdb, self.int_br.br_name, wake=pacer.hurry)
+        self._reconciler = assembly.assemble(
+            self, super(), replica, time.monotonic, functools.partial(pacer.hurry, "")
+        )
+        self._loop = Loop(
+            self, super(), self._reconciler, replica, pacer, self._repairs
         )
 
     @staticmethod
@@ -44,164 +64,102 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         live = {k: n for k, n in current.items() if n != ovs_lib.INVALID_OFPORT}
         return StockAgent._get_ofport_moves(live, previous)
 
+    # The switch has lost flows
+
+    def setup_integration_br(self) -> None:
+        groups = self.conf.SECURITYGROUP
+        driver = (groups.firewall_driver or "") if groups.enable_security_group else ""
+        if self._starting and "openvswitch" in driver:
+            self.int_br.before_first_flow = functools.partial(
+                assembly.close_rows_on_an_empty_switch, self.int_br
+            )
+        super().setup_integration_br()
+        self.int_br.before_first_flow = None
+
     def _handle_ovs_restart(self, polling_manager: Any) -> None:
-        self._rewire = True
-        self._firewall.ovs_restarted()
+        self._loop.guard(self._reconciler.flows_lost)
+        self._handling_restart = True
         super()._handle_ovs_restart(polling_manager)
+        self._handling_restart = False
         compat.restore_qos_flow(self)
+
+    def _reconfigure_physical_bridges(self, bridges: list[str]) -> Any:
+        recreated = super()._reconfigure_physical_bridges(bridges)
+        if recreated:
+            self._reconciler.bridge_recreated()
+        return recreated
+
+    def _report_state(self) -> None:
+        self.agent_state["configurations"]["repairs"] = dict(self._repairs.counts)
+        if self._handling_restart:
+            background.start(super()._report_state)  # No filter may wait for this.
+        else:
+            super()._report_state()
 
     # One iteration, in the order of Neutron's loop
 
+    def tunnel_sync(self) -> Any:
+        must_retry = super().tunnel_sync()
+        self._reconciler.sweep.knows_tunnels = not must_retry
+        return must_retry
+
     def _agent_has_updates(self, polling_manager: Any) -> bool:
-        reading = self._replica.read()
-        return reading is not None and bool(
-            super()._agent_has_updates(polling_manager) or self._has_work(reading)
+        return self._loop.has_work(bool(super()._agent_has_updates(polling_manager)))
+
+    def process_port_info(self, *args: Any) -> tuple[Any, ...]:
+        """Returns no ports, ancillary ports, resyncs or rows to wait for, as yet."""
+        named = compat.name_arguments(super().process_port_info, args)
+        self._loop.begin(
+            named["polling_manager"], named["sync"], named["updated_ports_copy"]
         )
+        return {"current": set()}, {"current": set()}, 0, set()
 
-    def _has_work(self, reading: Reading) -> bool:
-        return self._unfinished or self._rewire or any(self._ledger.compare(reading))
+    def check_changed_vlans(self) -> set[str]:
+        """Neutron's handling of events calls this. The loop does, when it suits."""
+        return set()
 
-    def _read(self) -> Reading:
-        if reading := self._replica.read():
-            return reading
-        raise RuntimeError("OVSDB cannot be read: leaving all ports as they are")
-
-    def process_port_info(
-        self, start: float, polling_manager: Any, sync: bool, *args: Any
-    ) -> tuple[Any, ...]:
-        self._unfinished = True
-        updated = set(args[-5])  # updated_ports_copy, before Neutron prunes it.
-        self._read()
-        info, ancillary, resyncs, not_ready = super().process_port_info(
-            start, polling_manager, sync, *args
-        )
-        self._reading = self._read()
-        self._plan = self._ledger.compare(self._reading)
-        self._correct(info, updated, sync)
-        # Neutron need only wait for rows on other bridges that still exist.
-        not_ready = set(filter(self.ovs.port_exists, not_ready - self._reading.dead))
-        return info, ancillary, resyncs, not_ready
-
-    def _correct(self, info: Any, updated: set[str], sync: bool) -> None:
-        """Put the plan in place of what the events said."""
-        plan = self._plan
-        staying = self._ledger.wired() - plan.release.keys()
-        again = staying if sync or self._rewire else plan.retry | plan.announce
-        info["added"] = plan.wire.keys() | again
-        info["re_added"] = set(plan.announce)
-        info["removed"] = set(plan.release)
-        info["updated"] = updated.union(info.get("updated", ())) & staying
-        info["current"] = {*self._ledger.entries, *plan.wire}
+    def process_deleted_ports(self, port_info: Any) -> None:
+        """To the ledger, a delete is an update after which the port is refused."""
 
     def process_activated_bindings(self, port_info: Any, activated: set[str]) -> None:
-        super().process_activated_bindings(port_info, activated)
-        for port_id in activated:
-            compat.forget_source_binding(self._server_port(port_id), self.conf.host)
+        """Neutron has now handed over all that it has heard, so make the plan."""
+        self._reconciler.ledger.want(activated, Need.WIRE)
+        port_info.update(self._loop.plan())
+
+    def _port_info_has_changes(self, port_info: Any) -> bool:
+        return self._loop.has_plan
 
     def process_network_ports(self, port_info: Any, provisioning_needed: bool) -> Any:
-        stayed = self._make_room()  # Stock wires first, and so wipes the new flows.
-        wired = self._ledger.wired()
-        self.sg_agent.devices_to_refilter &= wired
-        for port_id in stayed if self._rewire else ():
-            # QoS, for one, does nothing for a port that it believes to be set up.
-            self.ext_manager.delete_port(self.context, {"port_id": port_id})
-        work = {key: port_info[key] & wired for key in ("added", "updated", "re_added")}
-        failed = super().process_network_ports(
-            {**work, "current": wired, "removed": set()},
-            provisioning_needed or self._rewire,
+        """Returns the ports that Neutron should retry: none, since the ledger does."""
+        self._loop.carry_out()
+        return {"added": set(), "removed": set()}
+
+    def _set_port_vlan(self, port: Any, vlan: int) -> None:
+        """From 21 on, Neutron opens a row here, before it has written the filter."""
+
+    def _bind_devices(self, need_binding_ports: list[Any]) -> Any:
+        present = self._reconciler.wiring.open_rows(need_binding_ports)
+        return super()._bind_devices(present)
+
+    def cleanup_stale_flows(self) -> None:
+        """The sweep chooses its own moment."""
+
+    def _dispose_local_vlan_hints(self) -> None:
+        """Up to 25, Neutron forgets an earlier run's VLANs after one iteration."""
+        if self._reconciler.sweep.stage is Stage.DONE:
+            super()._dispose_local_vlan_hints()
+
+    def loop_count_and_wait(self, start_time: float, port_stats: Any) -> None:
+        self._loop.end()
+        super().loop_count_and_wait(start_time, port_stats)
+        self._loop.sleep(elapsed=max(0.0, time.time() - start_time))
+
+
+def _log_release() -> None:
+    LOG.info("neutron-ovs-fix is running on Neutron %s", stock.release())
+    if stock.is_newer_than_tested():
+        LOG.warning(
+            "Neutron %s is newer than any that neutron-ovs-fix was tested on. Its "
+            "seams match, so going on.",
+            stock.release(),
         )
-        for port_id in work["added"] | work["updated"]:
-            self._ledger.after_attempt(port_id, port_id in failed["added"])
-        return {"added": set(), "removed": set()}  # The ledger retries, not the loop.
-
-    def update_retries_map_and_remove_devs_not_to_retry(self, *args: Any) -> Any:
-        """The last call of an iteration that raised nothing."""
-        self._succeeded()
-        return super().update_retries_map_and_remove_devs_not_to_retry(*args)
-
-    def _succeeded(self) -> None:
-        self._firewall.rewired()
-        self._unfinished = self._rewire = False
-
-    # Teardown
-
-    def _make_room(self) -> set[str]:
-        """Release, then admit. Returns the ports that were there throughout."""
-        release = self._plan.release
-        # One that has failed before goes alone, so that it cannot hold up the rest.
-        alone = {id_ for id_ in release if self._ledger.entries[id_].leaving}
-        for batch in filter(None, [release.keys() - alone, *({id_} for id_ in alone)]):
-            failed = self._tear_down({id_: release[id_] for id_ in batch})
-            for port_id in batch:
-                self._ledger.after_teardown(port_id, port_id in failed)
-        stayed = self._ledger.wired()
-        for port_id in self._ledger.admit(self._plan, self._reading):
-            LOG.error("Gave up tearing down port %s: a live port waits for it", port_id)
-        return stayed
-
-    def _tear_down(self, plugs: dict[str, Plug]) -> Any:
-        """Returns the ports for which it failed."""
-        try:
-            for port_id, plug in plugs.items():
-                self._firewall.recall(port_id)
-                if plug.name in self._reading.dead:
-                    # If the device returns, its tag may be another network's by then.
-                    dead_vlan = compat.CONSTANTS.DEAD_VLAN_TAG
-                    self.int_br.set_db_attribute(
-                        "Port", plug.name, "tag", dead_vlan, log_errors=False
-                    )
-            failed = self.treat_devices_removed(set(plugs))
-            for plug in plugs.values():
-                # Neutron does this only for a number that nobody has taken since.
-                self.int_br.uninstall_flows(in_port=plug.ofport)
-            return failed
-        except oslo_messaging.MessagingException:
-            raise  # No fault of these ports, and wiring would fail as well.
-        except Exception:
-            LOG.exception("Teardown of ports %s failed and will be retried", set(plugs))
-            return set(plugs)
-
-    def port_bound(self, port: Any, *args: Any) -> Any:
-        self._firewall.port_bound(port, fixed_ips=args[4])
-        return super().port_bound(port, *args)
-
-    def port_dead(self, port: Any, *args: Any, **kwargs: Any) -> None:
-        """Close a row that teardown has already put on the dead VLAN.
-
-        Neutron writes no drop flow for such a row, and its firewall would still take
-        the row's old local VLAN from other_config, although that may have gone to
-        another network.
-        """
-        super().port_dead(port, *args, **kwargs)
-        config = self.int_br.db_get_val("Port", port.port_name, "other_config") or {}
-        bound, _vif, _network_id = self._get_port_lvm_and_vif(port.vif_id)
-        if "tag" in config and not bound:
-            self.int_br.drop_port(in_port=port.ofport)
-            self.ovs.ovsdb.db_remove(
-                "Port", port.port_name, "other_config", "tag"
-            ).execute(check_error=True)
-
-    def port_unbound(self, vif_id: str, *args: Any, **kwargs: Any) -> None:
-        """Both ways out end here: a port leaves the bridge, or is deleted by API."""
-        network, _vif, _network_id = self._get_port_lvm_and_vif(vif_id)
-        if network:
-            last = network.vif_ports.keys() == {vif_id}
-            one_by_one = not last and not self._lives_on(vif_id)
-            self._firewall.port_left(vif_id, network.vlan, flush=one_by_one)
-            if last:
-                self._firewall.vlan_freed(network.vlan)
-        super().port_unbound(vif_id, *args, **kwargs)
-        self._clean_network_ports(vif_id)
-
-    def _lives_on(self, port_id: str) -> bool:
-        """Replugged or migrating? Then its connections are its peers' too."""
-        port = self._server_port(port_id)
-        if not port:
-            return False
-        return port_id in self._plan.wire or any(
-            b.host not in ("", self.conf.host) or (b.profile or {}).get("migrating_to")
-            for b in port.bindings
-        )
-
-    def _server_port(self, port_id: str) -> Any:
-        return self.plugin_rpc.remote_resource_cache.get_resource_by_id("Port", port_id)

@@ -1,53 +1,150 @@
-"""br-int, on which Neutron and its firewall find only the ledger's rows."""
+"""The bridge classes that Neutron's agent is given."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any, Iterable
+from typing import Any, Callable, Iterable
 
 from neutron.agent.common import ovs_lib
-from neutron.plugins.ml2.drivers.openvswitch.agent.openflow.native import br_int
+from neutron.plugins.ml2.drivers.openvswitch.agent.openflow.native import (
+    br_int,
+    br_phys,
+    br_tun,
+)
+from os_ken.app.ofctl import api as ofctl_api
 
 from neutron_ovs_fix.agent import compat
-from neutron_ovs_fix.agent.ledger import Ledger
-from neutron_ovs_fix.agent.replica import Replica
+from neutron_ovs_fix.core.ledger import Ledger
+from neutron_ovs_fix.core.reading import Row
+from neutron_ovs_fix.switch.replica import Replica
+
+
+def _send_once(app: Any, msg: Any, reply_cls: Any, reply_multi: bool) -> Any:
+    """Fail at once if the switch has gone, so that the loop notices its restart.
+
+    Neutron would send the same message again. That cannot succeed, because a message
+    belongs to one connection. And os-ken, which refuses to number a message twice,
+    would never answer, so that the loop would hang.
+    """
+    return ofctl_api.send_msg(app, msg, reply_cls, reply_multi)
+
+
+class PhysicalBridge(br_phys.OVSPhysicalBridge):
+    _send_msg_retry = staticmethod(_send_once)
+
+
+class TunnelBridge(br_tun.OVSTunnelBridge):
+    _send_msg_retry = staticmethod(_send_once)
 
 
 class IntegrationBridge(br_int.OVSIntegrationBridge):
-    #: The tables to sweep. Stock omits this one.
+    _send_msg_retry = staticmethod(_send_once)
+    #: The tables to sweep. Stock omits the last.
     of_tables = (
         *br_int.OVSIntegrationBridge.of_tables,
         compat.CONSTANTS.ACCEPTED_EGRESS_TRAFFIC_NORMAL_TABLE,
     )
-    swept = False
-    #: Extensions clone the bridge before this is set, and keep stock's lookup.
-    following: tuple[Ledger, Replica] | None = None
 
-    @classmethod
-    def replacing(cls, stock: Any) -> Any:
-        if getattr(stock, "func", None) is not br_int.OVSIntegrationBridge:
-            # Neutron's main() logs a ValueError and exits 1.
-            raise ValueError("neutron-ovs-fix needs [ovs] of_interface = native:")
-        return functools.partial(cls, *stock.args, **stock.keywords)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        #: How many times ovs-ofctl has failed to add flows.
+        self.rejections = 0
+        self.needs_sweep = True
+        self.before_first_flow: Callable[[], None] | None = None
+        self._spare_cookies: list[int] = []
+        self._following: tuple[Ledger, Replica] | None = None
 
-    def unset_cookie(self, cookie: int) -> None:
-        """Spare from the sweep what a firewall update wrote under its own cookie."""
-        if self.swept:
-            super().unset_cookie(cookie)
+    def follow(self, ledger: Ledger, replica: Replica) -> None:
+        """Extensions clone the bridge before this, and so keep stock's lookups."""
+        self._following = ledger, replica
+
+    # Lookups. Stock's may find a row at ofport -1, or either of two with one id.
 
     def get_vif_port_by_id(self, port_id: str) -> Any:
-        if not self.following:
-            return super().get_vif_port_by_id(port_id)
-        return self.get_vifs_by_ids([port_id])[port_id]
+        """The firewall asks this, and would remove the filter of a port not found."""
+        port = self._following and self._following[0].ports.get(port_id)
+        if port and port.seat:
+            return self._vif(port.seat)
+        return super().get_vif_port_by_id(port_id)
 
     def get_vifs_by_ids(self, port_ids: Iterable[str]) -> Any:
-        """Stock's may return a row at ofport -1, or either of two with one id."""
-        if not self.following:
+        """Wiring asks this, and skips a port that has left its seat meanwhile."""
+        if not self._following:
             return super().get_vifs_by_ids(port_ids)
-        ledger, replica = self.following
+        ledger, replica = self._following
         reading = replica.read() or replica.last
-        plugs = {id_: ledger.locate(id_, reading) for id_ in port_ids}
-        return {
-            id_: plug and ovs_lib.VifPort(plug.name, plug.ofport, id_, plug.mac, self)
-            for id_, plug in plugs.items()
-        }
+        by_name = {row.name: row for row in reading.rows.values()}
+        found = dict.fromkeys(port_ids)
+        for port_id in found.keys() & ledger.ports.keys():
+            seat = ledger.ports[port_id].seat
+            row = seat and by_name.get(seat.name)
+            if seat and row and row.port_id == port_id and row.same_place(seat):
+                found[port_id] = self._vif(seat)
+        return found
+
+    def _vif(self, row: Row) -> Any:
+        return ovs_lib.VifPort(row.name, row.ofport, row.port_id, row.mac, self)
+
+    def get_vif_port_to_ofport_map(self) -> Any:
+        """Neutron deletes the flows of every ofport that drops out of this map.
+
+        Its own map has one entry for each port id, so a second row with that id would
+        cost the first row its filter. Add every row that this iteration has read.
+        """
+        rows = self._following[1].last.rows.values() if self._following else ()
+        ofports = super().get_vif_port_to_ofport_map()
+        return {**ofports, **{row.uuid: row.ofport for row in rows if row.ofport}}
+
+    # Flows
+
+    def setup_default_table(self, *args: Any, **kwargs: Any) -> None:
+        """These flows let every tagged row pass traffic, filtered or not."""
+        if self.before_first_flow:
+            self.before_first_flow()
+        super().setup_default_table(*args, **kwargs)
+
+    def run_ofctl(self, cmd: str, *args: Any, **kwargs: Any) -> Any:
+        """Neutron only logs a failure, and would open a port that has no filter."""
+        output = super().run_ofctl(cmd, *args, **kwargs)
+        if output is None and cmd == "add-flows":
+            self.rejections += 1
+        return output
+
+    def request_cookie(self) -> Any:
+        spare = self._spare_cookies
+        return spare.pop() if spare else super().request_cookie()
+
+    def unset_cookie(self, cookie: int) -> None:
+        """Keep the cookie reserved, and hand it out again.
+
+        The firewall gives its cookie up after each update, although flows for a remote
+        group's members keep it. A sweep would take those for an earlier run's.
+        """
+        self._spare_cookies.append(cookie)
+
+    def cleanup_flows(self) -> None:
+        """This bridge is swept before the others, and reading it again is slow."""
+        if self.needs_sweep:
+            super().cleanup_flows()
+            self.needs_sweep = False
+
+    def send_extension(self, vendor: int, kind: int, body: bytes) -> None:
+        datapath, _protocol, parser = self._get_dp()
+        self._send_msg(parser.OFPExperimenter(datapath, vendor, kind, body))
+
+
+def replace_classes(stock_classes: dict[str, Any]) -> dict[str, Any]:
+    """Ours in place of Neutron's, with the arguments that Neutron has bound to each."""
+    ours = {
+        "br_int": IntegrationBridge,
+        "br_phys": PhysicalBridge,
+        "br_tun": TunnelBridge,
+    }
+    replaced = {}
+    for role, cls in ours.items():
+        stock = stock_classes[role]
+        if getattr(stock, "func", None) is not cls.__base__:
+            # Neutron's main() logs a ValueError and exits 1.
+            raise ValueError("neutron-ovs-fix needs [ovs] of_interface = native:")
+        replaced[role] = functools.partial(cls, *stock.args, **stock.keywords)
+    return replaced

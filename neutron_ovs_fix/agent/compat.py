@@ -1,43 +1,77 @@
-"""Every difference between releases."""
+"""Every difference between Neutron's releases."""
 
 from __future__ import annotations
 
-from typing import Any
+import inspect
+from typing import Any, Callable, Sequence
 
+from neutron.agent.linux import utils
 from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_neutron_agent
+from neutron_lib.callbacks import events, registry
 
+from neutron_ovs_fix import stock
+
+StockAgent = ovs_neutron_agent.OVSNeutronAgent
 #: They moved to neutron-lib in 21.
 CONSTANTS = getattr(ovs_neutron_agent, "ovs_const", None) or ovs_neutron_agent.constants
 
 
-def is_current(idl: Any) -> bool:
-    """Connected, and loaded since? python-ovs has no public way to ask."""
-    pending = ("_server_schema", "_server_monitor", "_monitor")
-    return bool(
-        idl._session.is_connected()
-        and idl._session.get_seqno() == idl._last_seqno
-        and all(getattr(idl, f"{name}_request_id", None) is None for name in pending)
-        and idl.state == getattr(idl, "IDL_S_MONITORING", idl.state)  # from 2.16
-    )
+def name_arguments(method: Callable[..., Any], args: Sequence[Any]) -> dict[str, Any]:
+    """The arguments of a call to one of Neutron's methods, by name.
+
+    Up to 22, process_port_info() has a parameter more, in the middle of its list.
+    """
+    return dict(inspect.signature(method).bind(*args).arguments)
+
+
+def refresh_argument(plugin_rpc: Any) -> str:
+    """The name of the flag that makes l2population send a network's entries again."""
+    parameters = inspect.signature(plugin_rpc.update_device_list).parameters
+    return "refresh_tunnels" if "refresh_tunnels" in parameters else "agent_restarted"
 
 
 def restore_qos_flow(agent: Any) -> None:
-    """Before 29 the extension does not rewrite it after an OVS restart."""
+    """Before 29, the QoS extension does not rewrite its flow after an OVS restart."""
     restore = getattr(agent.int_br, "set_queue_for_ingress_bandwidth_limit", None)
     does_it_itself = hasattr(agent.ext_manager, "handle_switch_restart")
     if restore and "qos" in agent.ext_manager.names() and not does_it_itself:
         restore()
 
 
-def forget_source_binding(port: Any, host: str) -> None:
-    """29 takes it for the start of another migration, and leaves the port DOWN."""
-    active = [b for b in port.bindings if b.status == "ACTIVE"] if port else []
-    if any(binding.host == host for binding in active):
-        port.bindings = active
+def qos_policy_id(details: dict[str, Any]) -> Any:
+    """A port's own policy, or else its network's, whose key was renamed in 16."""
+    keys = ("qos_policy_id", "qos_network_policy_id", "network_qos_policy_id")
+    return next(filter(None, map(details.get, keys)), None)
 
 
-def active_ports(agent: Any) -> set[str]:
-    """Stein cannot ask."""
-    ask = getattr(agent.plugin_rpc, "get_ports_by_vnic_type_and_host", None)
-    ports = ask(agent.context, "normal", agent.conf.host) if ask else []
+def active_ports(plugin_rpc: Any, context: Any, host: str) -> set[str]:
+    """The ports that the server has as ACTIVE on this host. Stein cannot ask."""
+    ask = getattr(plugin_rpc, "get_ports_by_vnic_type_and_host", None)
+    ports = ask(context, "normal", host) if ask else []
     return {port["id"] for port in ports if port["status"] == "ACTIVE"}
+
+
+def local_vlan(vlan_manager: Any, network_id: str, segmentation_id: Any) -> Any:
+    """A network's mapping, or None. From 21 on there is one for each segment."""
+    found = vlan_manager.mapping.get(network_id)
+    return found.get(segmentation_id) if isinstance(found, dict) else found
+
+
+def publish_ovsdb_events(agent: Any, ovsdb_events: dict[str, Any]) -> None:
+    """Tell the trunk driver of rows. Callbacks take a payload from 19 on."""
+    where = CONSTANTS.OVSDB_RESOURCE, events.AFTER_READ, agent
+    if stock.major_release() < 19:
+        registry.notify(*where, ovsdb_events=ovsdb_events)
+    else:
+        payload = events.EventPayload(context=None, states=(ovsdb_events,))
+        registry.publish(*where, payload=payload)
+
+
+def run_conntrack(command: list[str]) -> None:
+    """As Neutron runs it: through privsep from 19 on, and through rootwrap before.
+
+    It exits 1 if there was nothing to delete.
+    """
+    has_privsep = "privsep_exec" in inspect.signature(utils.execute).parameters
+    options = {"privsep_exec": True} if has_privsep else {}
+    utils.execute(command, run_as_root=True, extra_ok_codes=[1], **options)

@@ -1,112 +1,104 @@
-"""Clear up what no ledger knows of: an earlier run's leftovers, and late reports."""
+"""Delete the flows that bear an earlier run's cookie."""
 
 from __future__ import annotations
 
-import math
-import time
-from typing import Any, Iterable
+import enum
+from typing import Any, Callable, Iterator
 
 from oslo_log import log as logging
 
-from neutron_ovs_fix.agent import compat
-from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.agent.ledger import Reading
+from neutron_ovs_fix.agent import footprint
+from neutron_ovs_fix.agent.compat import CONSTANTS
+from neutron_ovs_fix.agent.status import Reporter, StatusWatch
+from neutron_ovs_fix.agent.vlans import Vlans
+from neutron_ovs_fix.core.ledger import Ledger
 
 LOG = logging.getLogger(__name__)
 
 
-class SweepingAgent(Agent):
-    """Deletes flows with an old cookie one interval after a complete sync.
+class Stage(enum.Enum):
+    PORTS = "br-int is swept when each port has had a try at new flows"
+    SERVER = "the server must take our reports, and name the other hosts"
+    ENTRIES = "the other bridges are swept when l2population has had time to answer"
+    DONE = "there is nothing to sweep"
 
-    By then l2population has sent its entries. A port whose wiring fails still runs
-    on its old flows, so the sweep waits for it.
-    """
 
-    _sweep_at: float | None = None  # None until a sync is complete; inf once done.
-    _synced = False
-    _strangers: frozenset[str] = frozenset()  # Pushed, but not in the ledger.
+class Sweep:
+    """br-int goes first, because an old flow there may be a rule that was revoked."""
 
-    def cleanup_stale_flows(self) -> None:
-        self._sweep_at = None
+    def __init__(
+        self,
+        agent: Any,
+        cleanup_stale_flows: Callable[[], None],
+        ledger: Ledger,
+        vlans: Vlans,
+        reporter: Reporter,
+        watch: StatusWatch,
+    ) -> None:
+        self._bridge, self._cleanup_stale_flows = agent.int_br, cleanup_stale_flows
+        self._ledger, self._vlans = ledger, vlans
+        self._reporter, self._watch = reporter, watch
+        self.stage = Stage.PORTS
+        self.knows_tunnels = not agent.enable_tunneling
+        self._entries_due = 0.0
+        self._is_first = True
+        # Until the sweep, old flows would join a new network to the number's old one.
+        self._withheld = vlans.withhold(_vlans_in_flows(agent))
 
-    def _sweep_is_due(self) -> bool:
-        at = self._sweep_at
-        return at is not None and at <= time.monotonic() and self._ledger.complete()
+    def again(self) -> None:
+        """A physical bridge was made anew, and has a new cookie."""
+        self.stage = Stage.PORTS
 
-    def _has_work(self, reading: Reading) -> bool:
-        return super()._has_work(reading) or self._sweep_is_due()
-
-    def process_port_info(self, *args: Any) -> tuple[Any, ...]:
-        # First: Neutron prunes updated_ports_copy, and the iteration may fail after.
-        self._strangers |= args[-5] - self._ledger.entries.keys()
-        return super().process_port_info(*args)
-
-    def _succeeded(self) -> None:
-        # An "up" that timed out can be carried out after the "down" that followed it.
-        self._report_down(self._strangers)
-        self._strangers = frozenset()
-        if self._sweep_is_due():
-            self._sweep()
-        elif self._sweep_at is None and self._ledger.complete():
-            self._sweep_at = time.monotonic() + self._interval
-        self._synced = True
-        super()._succeeded()
-
-    def _sweep(self) -> None:
-        super().cleanup_stale_flows()
-        if not self.int_br.swept:
-            self.int_br.swept = True
-            try:
-                self._report_absent_ports()
-            except Exception:
-                LOG.exception("Could not look for ports that left before the start")
-        self._sweep_at = math.inf
-
-    def _report_absent_ports(self) -> set[str]:
-        return self._report_down(compat.active_ports(self) - self._ledger.wired())
-
-    def _report_down(self, port_ids: Iterable[str]) -> set[str]:
-        """Only guests' ports that are ACTIVE here, and on no bridge."""
-        absent = set(filter(self._active_here, port_ids))
-        if absent:
-            reading = self._read()
-            absent -= {*reading.live, *reading.elsewhere}
-        if absent:
-            self._expect_push(absent, "DOWN")
-            self.treat_devices_skipped(absent)
-        return absent
-
-    def port_bound(self, port: Any, *args: Any) -> Any:
-        self._expect_push([port.vif_id], "ACTIVE")
-        return super().port_bound(port, *args)
-
-    def treat_devices_removed(self, devices: set[str]) -> Any:
-        self._expect_push(devices, "DOWN")
-        return super().treat_devices_removed(devices)
-
-    def _expect_push(self, port_ids: Iterable[str], status: str) -> None:
-        """Neutron ignores a push that equals its cached copy, so alter the copy.
-
-        If a late report undoes ours, a slow server pushes only the old status again.
-        """
-        for port in map(self._server_port, port_ids):
-            if port and port.status != status:
-                port.description = "outdated in the agent's cache"
-
-    def _active_here(self, port_id: str) -> bool:
-        port = self._server_port(port_id)
-        return (
-            bool(port)
-            and port.status == "ACTIVE"
-            and (port.device_owner or "").startswith("compute:")
-            and any(
-                (b.host, b.status, b.vnic_type) == (self.conf.host, "ACTIVE", "normal")
-                and b.vif_type in ("ovs", "vhostuser")
-                for b in port.bindings
+    def has_work(self, now: float) -> bool:
+        if self.stage is Stage.PORTS:
+            return not any(
+                port.inherited and not port.retry.failures
+                for port in self._ledger.ports.values()
             )
-        )
+        if self.stage is Stage.SERVER:
+            return self.knows_tunnels and not self._reporter.is_refreshing()
+        return self.stage is Stage.ENTRIES and self._entries_due <= now
 
-    def loop_count_and_wait(self, start_time: float, port_stats: Any) -> None:
-        super().loop_count_and_wait(start_time, port_stats)
-        if not self._synced:
-            self.iter_num = 0  # Only then does Neutron ask l2population for everything.
+    def advance(self, now: float, close_unfiltered: Callable[[], None]) -> None:
+        while self.has_work(now):
+            if self.stage is Stage.PORTS:
+                self._sweep_ports(close_unfiltered)
+                self.stage = Stage.SERVER
+            elif self.stage is Stage.SERVER:
+                LOG.info("Ports are wired and reported, after a start or a new bridge")
+                self._entries_due = now + self._ledger.interval
+                self.stage = Stage.ENTRIES
+            else:
+                self._sweep_the_rest()
+                self.stage = Stage.DONE
+
+    def _sweep_ports(self, close_unfiltered: Callable[[], None]) -> None:
+        """A port whose wiring has failed is not waited for. It loses its old filter."""
+        for port_id, port in self._ledger.ports.items():
+            if port.inherited:
+                LOG.error("Closing port %s, because it cannot be wired", port_id)
+                port.inherited = False
+                self._reporter.down(port_id)
+        close_unfiltered()
+        self._bridge.cleanup_flows()
+
+    def _sweep_the_rest(self) -> None:
+        self._cleanup_stale_flows()
+        while self._withheld:
+            self._vlans.give_back(self._withheld.pop())
+        if self._is_first:
+            self._watch.search_for_absent_ports()
+            self._is_first = False
+        footprint.return_free_memory()
+
+
+def _vlans_in_flows(agent: Any) -> Iterator[int]:
+    """The local VLANs into which flows lead from tunnels and physical networks."""
+    flows = list(agent.int_br.dump_flows(CONSTANTS.LOCAL_SWITCHING))
+    for kind in agent.tunnel_types:
+        flows += agent.tun_br.dump_flows(CONSTANTS.TUN_TABLE[kind])
+    for flow in flows:
+        for instruction in flow.instructions:
+            for action in getattr(instruction, "actions", ()):
+                if getattr(action, "key", None) == "vlan_vid":
+                    yield action.value & 0xFFF

@@ -11,7 +11,8 @@ import json
 import logging
 from typing import TYPE_CHECKING, Any
 
-from neutron_ovs_fix import seams, stock
+from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent import seams
 from neutron_ovs_fix.check import faults
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 AGENTS = {
     "stock": (stock.AGENT_MODULE, "OVSNeutronAgent"),
-    "fix": ("neutron_ovs_fix.extras.agent", "FullAgent"),
+    "fix": ("neutron_ovs_fix.agent.agent", "Agent"),
 }
 
 

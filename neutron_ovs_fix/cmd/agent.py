@@ -7,7 +7,8 @@ import sys
 from importlib import metadata
 from typing import Any
 
-from neutron_ovs_fix import seams, stock
+from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent import seams
 
 NAME = "neutron-openvswitch-agent-fix"
 
@@ -33,9 +34,12 @@ def main() -> Any:
         )
     _take_stock_name(script)
 
-    from neutron_ovs_fix.extras.agent import FullAgent
+    # These must be imported after Neutron has chosen between eventlet and threads.
+    from neutron_ovs_fix.agent.agent import Agent
+    from neutron_ovs_fix.cmd import ending
 
-    with stock.agent_class(FullAgent):
+    ending.ensure_exit()
+    with stock.agent_class(Agent):
         return stock_main()
 
 

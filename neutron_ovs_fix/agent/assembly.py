@@ -1,0 +1,139 @@
+"""Build the objects that the agent delegates to, and connect them to Neutron's."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_agent_extension_api
+
+from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.agent.cache import Cache, Details
+from neutron_ovs_fix.agent.connections import Connections
+from neutron_ovs_fix.agent.dvr import DvrClient
+from neutron_ovs_fix.agent.extensions import Extensions
+from neutron_ovs_fix.agent.firewall import Firewall
+from neutron_ovs_fix.agent.questions import Questions
+from neutron_ovs_fix.agent.reconciler import Reconciler
+from neutron_ovs_fix.agent.server import LoopClient
+from neutron_ovs_fix.agent.status import Reporter, StatusWatch
+from neutron_ovs_fix.agent.sweep import Sweep
+from neutron_ovs_fix.agent.vlans import Vlans
+from neutron_ovs_fix.agent.wiring import Adapters, Wiring
+from neutron_ovs_fix.core.ledger import Ledger
+from neutron_ovs_fix.core.reading import Reading
+from neutron_ovs_fix.core.trunks import Trunks
+from neutron_ovs_fix.switch import conntrack, fence
+from neutron_ovs_fix.switch.replica import Replica
+
+
+def assemble(
+    agent: Any,
+    stock: Any,
+    replica: Replica,
+    clock: Callable[[], float],
+    wake: Callable[[], None],
+) -> Reconciler:
+    """`stock` is super() of the agent, which has Neutron's own methods."""
+    interval, bridge = agent.conf.AGENT.polling_interval, agent.int_br
+    ledger = Ledger(interval)
+    seated: dict[str, Details] = {}
+    questions = Questions(clock, wake)
+    extensions = Extensions(agent.ext_manager, agent.context)
+    cache = Cache(agent, questions, extensions.prepare)
+    reporter = Reporter(agent, cache, interval, clock)
+    watch = StatusWatch(agent, cache, reporter, interval, clock)
+    firewall = Firewall(agent.sg_agent, bridge)
+    connections = Connections(_conntrack(agent, firewall), cache)
+    neutron = Adapters(
+        client=LoopClient(agent.plugin_rpc, questions),
+        firewall=firewall,
+        extensions=extensions,
+        dvr=DvrClient(agent.dvr_agent, seated, questions),
+        vlans=Vlans(agent, cache, firewall, connections),
+        questions=questions,
+    )
+    # The objects above have kept the real ones. Neutron's own code gets these.
+    agent.plugin_rpc, agent.ext_manager = neutron.client, extensions
+    bridge.follow(ledger, replica)
+
+    reading = replica.read()
+    if reading is None:
+        raise RuntimeError("OVSDB was lost while the agent started:")
+    _adopt_rows(reading, fence.read_tagging(bridge), ledger, neutron.vlans)
+    drop_flows = fence.DropFlows(ovs_agent_extension_api.OVSCookieBridge(bridge))
+    wiring = Wiring(
+        agent,
+        stock.process_network_ports,
+        neutron,
+        ledger,
+        seated,
+        drop_flows,
+        reporter,
+        clock,
+    )
+    return Reconciler(
+        agent=agent,
+        ledger=ledger,
+        cache=cache,
+        neutron=neutron,
+        wiring=wiring,
+        drop_flows=drop_flows,
+        reporter=reporter,
+        watch=watch,
+        sweep=Sweep(
+            agent, stock.cleanup_stale_flows, ledger, neutron.vlans, reporter, watch
+        ),
+        trunks=Trunks(interval),
+        clock=clock,
+        reading=Reading({}, {}, {}),
+    )
+
+
+def _conntrack(agent: Any, firewall: Firewall) -> conntrack.Conntrack | None:
+    """The iptables firewalls flush for themselves."""
+    if not (firewall.uses_flows and agent.conf.ovs_fix.flush_conntrack):
+        return None
+    if agent.conf.OVS.datapath_type == "system":
+        return conntrack.KernelConntrack(compat.run_conntrack)
+    return conntrack.UserspaceConntrack(agent.int_br.send_extension)
+
+
+def _adopt_rows(
+    reading: Reading, tagging: dict[str, fence.Tagging], ledger: Ledger, vlans: Vlans
+) -> None:
+    """Take over the rows that an earlier run, ours or stock's, has wired."""
+    marked = {
+        row: tagging[row.name]
+        for row in reading.rows.values()
+        if row.name in tagging and tagging[row.name].network_id
+    }
+    running = {row: t for row, t in marked.items() if row.ofport and t.is_open}
+    # A row that has lost its port id, and is open, has been put to another use.
+    ours = [row for row, t in marked.items() if row.port_id or not t.is_open]
+    ledger.adopt(reading, {row.uuid for row in ours}, {row.uuid for row in running})
+    vlans.adopt(
+        {row.port_id: marked[row] for row in ours if row.port_id},
+        live=[t for row, t in running.items() if row.port_id],
+    )
+
+
+def close_rows_on_an_empty_switch(bridge: Any) -> None:
+    """At a start, guests' rows may have kept their tags but lost their filters.
+
+    That is so after ovs-vswitchd or the host has restarted while no agent ran. Router
+    and DHCP ports are internal ports, and never have a filter.
+    """
+    if bridge.dump_flows(compat.CONSTANTS.CANARY_TABLE):
+        return
+    tagging = fence.read_tagging(bridge)
+    rows = bridge.get_ports_attributes(
+        "Interface", ["name", "type", "external_ids"], if_exists=True
+    )
+    guests = [
+        row["name"]
+        for row in rows
+        if row["type"] != "internal"
+        and "iface-id" in row["external_ids"]
+        and tagging[row["name"]].network_id
+    ]
+    fence.close_rows(bridge, guests)

@@ -1,0 +1,70 @@
+"""What Neutron's agent gets in place of its extension manager."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.agent.cache import Details
+
+
+class Extensions:
+    """Keeps each port's QoS policy at hand, so that wiring need not ask for it.
+
+    The QoS extension forgets a policy with the last port that it has set up. A parked
+    port could then not return while the server is away. A policy that is put back is
+    still kept up to date by the server's pushes.
+    """
+
+    def __init__(self, manager: Any, context: Any) -> None:
+        self._manager, self._context = manager, context
+        self._qos = manager["qos"].obj if "qos" in manager.names() else None
+        #: Port id to policy id.
+        self._policies: dict[str, str] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._manager, name)
+
+    def prepare(self, details: Details, call: Callable[..., Any]) -> None:
+        """Have the port's policy. `call` makes a call to the server, or refuses to."""
+        policy_id = compat.qos_policy_id(details)
+        if not self._qos:
+            return
+        if policy_id and not self._qos.policy_map.get_policy(policy_id):
+            policy = call(
+                self._qos.resource_rpc.pull, self._context, "QosPolicy", policy_id
+            )
+            self._qos.policy_map.update_policy(policy)
+        previous = self._policies.get(details["port_id"])
+        if policy_id != previous:
+            self.forget(details["port_id"])
+        if policy_id:
+            self._policies[details["port_id"]] = policy_id
+
+    def handle_port(self, context: Any, details: Details) -> None:
+        self._keeping_policy(self._manager.handle_port, context, details)
+
+    def delete_port(self, context: Any, details: Details) -> None:
+        self._keeping_policy(self._manager.delete_port, context, details)
+
+    def _keeping_policy(
+        self, method: Callable[..., None], context: Any, details: Details
+    ) -> None:
+        policy = self._qos and self._qos.policy_map.get_port_policy(details)
+        try:
+            method(context, details)
+        finally:
+            if self._qos and policy and policy.id in list(self._policies.values()):
+                known = self._qos.policy_map.known_policies
+                known.setdefault(policy.id, policy)
+
+    def reset(self, port_id: str) -> None:
+        """QoS, for one, does nothing for a port that it believes to be set up."""
+        self.delete_port(self._context, {"port_id": port_id})
+
+    def forget(self, port_id: str) -> None:
+        policy_id = self._policies.pop(port_id, None)
+        if self._qos and policy_id and policy_id not in list(self._policies.values()):
+            policy_map = self._qos.policy_map
+            if not policy_map.qos_policy_ports.get(policy_id):
+                policy_map.known_policies.pop(policy_id, None)

@@ -1,0 +1,105 @@
+"""Calls to the server that Neutron's code makes in the middle of the loop's work."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from typing import Any, Callable, Iterator, NamedTuple
+
+import oslo_messaging
+
+from neutron_ovs_fix import background
+
+#: Seconds for which the loop waits for an answer.
+PATIENCE = 1.0
+#: Seconds for which an answer that came too late is kept for the next try.
+SHELF_LIFE = 30.0
+#: The server or the broker is away. Any other error is an answer.
+SILENCE = (oslo_messaging.MessagingTimeout, oslo_messaging.MessageDeliveryFailure)
+
+
+class NotYet(Exception):
+    """The server has been asked. The work that needs its answer must be done again."""
+
+
+class _Answer(NamedTuple):
+    value: Any
+    error: Exception | None
+    at: float
+
+
+class Questions:
+    """Asks in another thread, and lets the loop go on if the answer takes too long."""
+
+    def __init__(self, clock: Callable[[], float], wake: Callable[[], None]) -> None:
+        self._clock, self._wake = clock, wake
+        self._lock = threading.Lock()
+        self._open: set[str] = set()
+        self._overdue: set[str] = set()
+        self._answers: dict[str, _Answer] = {}
+        self._news = self._silent = False
+        self._caller = threading.local()
+
+    @contextlib.contextmanager
+    def impatient(self) -> Iterator[None]:
+        """Within this block, this thread does not wait long for the server."""
+        self._caller.impatient = True
+        try:
+            yield
+        finally:
+            self._caller.impatient = False
+
+    def ask(self, call: Callable[..., Any], context: Any, *args: Any, **kw: Any) -> Any:
+        if not getattr(self._caller, "impatient", False):
+            return call(context, *args, **kw)
+        key = repr((call, args, kw))
+        with self._lock:
+            oldest = self._clock() - SHELF_LIFE
+            self._answers = {k: a for k, a in self._answers.items() if a.at > oldest}
+            is_new = key not in self._open and key not in self._answers
+            # A server that has kept us waiting once is not waited for again.
+            patience = 0.0 if self._overdue or self._silent else PATIENCE
+            if is_new:
+                self._open.add(key)
+        if is_new:
+            question = functools.partial(call, context, *args, **kw)
+            background.start(lambda: self._put(key, question), wait=patience)
+        with self._lock:
+            answer = self._answers.pop(key, None)
+            if answer is None:
+                self._overdue |= self._open & {key}
+                raise NotYet(key)
+        if answer.error:
+            raise answer.error
+        return answer.value
+
+    def _put(self, key: str, question: Callable[[], Any]) -> None:
+        answer: _Answer | None
+        try:
+            answer = _Answer(question(), None, self._clock())
+        except SILENCE:
+            answer = None
+        except Exception as error:
+            answer = _Answer(None, error, self._clock())
+        with self._lock:
+            was_overdue = key in self._overdue
+            self._open.discard(key)
+            self._overdue.discard(key)
+            self._silent = answer is None
+            if answer:
+                self._answers[key] = answer
+        if was_overdue or not answer:
+            self.ended(answered=bool(answer))
+
+    def ended(self, answered: bool) -> None:
+        """A call has ended for which ports wait. After silence, do not hurry to ask."""
+        with self._lock:
+            self._news = True
+        if answered:
+            self._wake()
+
+    def take_news(self) -> bool:
+        with self._lock:
+            news, self._news = self._news, False
+        return news

@@ -1,0 +1,165 @@
+"""Everything of Neutron's that the agent overrides, or reaches into.
+
+The agent's script checks the methods before Neutron starts, and `check` reports the
+same answer. Attributes exist only on live objects, so the agent checks those once
+Neutron has built them, before it touches any port.
+
+This module imports nothing from Neutron until it is asked to check.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import inspect
+import operator
+from typing import Any
+
+from neutron_ovs_fix.stock import AGENT_MODULE, PACKAGE, SCRIPT
+
+_AGENT = f"{AGENT_MODULE}:OVSNeutronAgent"
+_BRIDGE = f"{PACKAGE}.openflow.native.br_int:OVSIntegrationBridge"
+#: What we override or call, with its parameters. "..." stands for any others.
+SEAMS = {
+    _AGENT: {
+        "__init__": "bridge_classes ext_manager conf ...",
+        "_agent_has_updates": "polling_manager",
+        "_bind_devices": "need_binding_ports",
+        "_clean_network_ports": "port_id",
+        "_dispose_local_vlan_hints": "",
+        "_get_ofport_moves": "current previous",
+        "_get_port_lvm_and_vif": "vif_id ...",
+        "_handle_ovs_restart": "polling_manager",
+        "_port_info_has_changes": "port_info",
+        "_reconfigure_physical_bridges": "bridges",
+        "_report_state": "",
+        "_set_port_vlan": "port vlan",
+        "check_changed_vlans": "",
+        "cleanup_stale_flows": "",
+        "loop_count_and_wait": "start_time port_stats",
+        "port_dead": "port log_errors",
+        "port_unbound": "vif_id ...",
+        "process_activated_bindings": "port_info activated_bindings_copy",
+        "process_deleted_ports": "port_info",
+        "process_network_ports": "port_info provisioning_needed",
+        # Up to 22, ovs_restarted follows sync.
+        "process_port_info": "start polling_manager sync ... updated_ports_copy "
+        "consecutive_resyncs ports_not_ready_yet failed_devices "
+        "failed_ancillary_devices",
+        "process_ports_events": "events registered_ports ancillary_ports "
+        "old_ports_not_ready failed_devices failed_ancillary_devices ...",
+        "provision_local_vlan": "net_uuid network_type physical_network "
+        "segmentation_id",
+        "setup_integration_br": "",
+        "treat_devices_removed": "devices",
+        "tunnel_sync": "",
+    },
+    _BRIDGE: {
+        "_get_dp": "",
+        "_send_msg": "msg ...",
+        "_send_msg_retry": "app msg reply_cls reply_multi",
+        "cleanup_flows": "",
+        "get_vif_port_by_id": "port_id",
+        "get_vif_port_to_ofport_map": "",
+        "get_vifs_by_ids": "port_ids",
+        "request_cookie": "",
+        "run_ofctl": "cmd ...",
+        "setup_default_table": "...",
+        "uninstall_flows": "table_id strict priority ...",
+        "unset_cookie": "cookie",
+    },
+    "neutron.agent.ovsdb.native.connection:OvsIdlMonitor": {"notify": "event row ..."},
+    "oslo_log:handlers": {"_get_binary_name": ""},
+}
+#: Overrides that are needed only on the releases which have the method.
+OPTIONAL = {"_dispose_local_vlan_hints", "_send_msg_retry", "_set_port_vlan"}
+
+#: The attributes that we read or replace, by the path from the agent to their owner.
+ATTRIBUTES = {
+    "": "activated_bindings agent_id agent_state ancillary_brs available_local_vlans "
+    "context deactivated_bindings deleted_ports enable_tunneling ext_manager "
+    "int_br_device_count polling_interval sg_plugin_rpc tun_br tunnel_types "
+    "updated_ports",
+    "dvr_agent": "local_dvr_map local_ports plugin_rpc",
+    "ovs.ovsdb.idl_monitor": "_last_seqno _monitor_request_id _session notify_handler "
+    "state tables",
+    "ovs.ovsdb.ovsdb_connection": "lock",
+    "plugin_rpc": "get_device_details tunnel_sync update_device_list",
+    "plugin_rpc.remote_resource_cache": "_cache_by_type_and_id _deleted_ids_by_type "
+    "_puller resource_types",
+    "sg_agent": "devices_to_refilter noopfirewall_or_firewall_disabled",
+    "vlan_manager": "add mapping",
+}
+#: The same for the openvswitch firewall's driver, and for the QoS extension.
+FIREWALL_ATTRIBUTES = {"conj_ip_manager": "conj_ids flow_state"}
+QOS_ATTRIBUTES = {
+    "policy_map": "get_policy get_port_policy known_policies qos_policy_ports "
+    "update_policy",
+    "resource_rpc": "pull",
+}
+
+
+def require_attributes(agent: Any) -> None:
+    """Raise the error that Neutron's main() logs before it exits 1."""
+    missing = _missing_attributes("agent", agent, ATTRIBUTES)
+    driver = agent.sg_agent.firewall
+    if any(cls.__name__ == "OVSFirewallDriver" for cls in type(driver).__mro__):
+        missing += _missing_attributes("firewall", driver, FIREWALL_ATTRIBUTES)
+    if "qos" in agent.ext_manager.names():
+        missing += _missing_attributes(
+            "qos", agent.ext_manager["qos"].obj, QOS_ATTRIBUTES
+        )
+    if missing:
+        raise ValueError(
+            f"neutron-ovs-fix cannot run on this Neutron, which lacks "
+            f"{', '.join(missing)}. No port was changed. Go back to {SCRIPT}."
+        )
+
+
+def _missing_attributes(name: str, root: Any, wanted: dict[str, str]) -> list[str]:
+    missing = []
+    for owner, attributes in wanted.items():
+        for attribute in attributes.split():
+            path = f"{owner}.{attribute}".lstrip(".")
+            try:
+                operator.attrgetter(path)(root)
+            except AttributeError:
+                missing.append(f"{name}.{path}")
+    return missing
+
+
+def missing_seams() -> list[str]:
+    """Each seam that the installed Neutron lacks, in words."""
+    missing = []
+    for path, functions in SEAMS.items():
+        module, _, owner = path.partition(":")
+        for name, expected in functions.items():
+            try:
+                function = getattr(_import_from(module, owner), name)
+            except (ImportError, AttributeError):
+                if name not in OPTIONAL:
+                    missing.append(f"{owner}.{name} is missing")
+                continue
+            found = [p for p in inspect.signature(function).parameters if p != "self"]
+            if not _fits(found, expected):
+                missing.append(
+                    f"{owner}.{name} takes ({' '.join(found)}), not ({expected})"
+                )
+    with contextlib.suppress(ImportError):
+        main = getattr(importlib.import_module(AGENT_MODULE), "main", None)
+        if not main or "OVSNeutronAgent" not in inspect.unwrap(main).__code__.co_names:
+            missing.append("main() does not build the agent from OVSNeutronAgent")
+    return missing
+
+
+def _import_from(module: str, name: str) -> Any:
+    return getattr(__import__(module, fromlist=[name]), name)
+
+
+def _fits(parameters: list[str], pattern: str) -> bool:
+    head, wildcard, tail = pattern.partition("...")
+    first, last = head.split(), tail.split()
+    if not wildcard:
+        return parameters == first
+    rest = parameters[len(first) :]
+    return parameters[: len(first)] == first and rest[len(rest) - len(last) :] == last

@@ -1,0 +1,66 @@
+"""What Neutron's agent gets in place of its client for the server."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Iterable, Iterator, Mapping
+
+from neutron_ovs_fix.agent.cache import Details
+from neutron_ovs_fix.agent.questions import Questions
+
+
+class LoopClient:
+    """Answers the calls that Neutron makes on its loop, without waiting.
+
+    Neutron reports statuses in the middle of wiring and teardown. Here an UP is only
+    noted, to be queued once the switch has confirmed the port's flows. A DOWN is
+    dropped, because the reconciler queues each DOWN itself, exactly once.
+    """
+
+    def __init__(self, client: Any, questions: Questions) -> None:
+        self._client, self._questions = client, questions
+        self._details: Mapping[str, Details] = {}
+        self._ups: dict[str, bool] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._client, name)
+
+    @contextlib.contextmanager
+    def describing(self, details: Mapping[str, Details]) -> Iterator[dict[str, bool]]:
+        """Give Neutron the details on which the plan was made, not newer ones.
+
+        Yields a dict that gets each port which Neutron reports up meanwhile, and
+        whether it wants l2population's entries for it.
+        """
+        self._details, self._ups = details, {}
+        try:
+            yield self._ups
+        finally:
+            self._details, self._ups = {}, {}
+
+    def get_devices_details_list_and_failed_devices(
+        self, context: Any, devices: Iterable[str], *args: Any, **kwargs: Any
+    ) -> Any:
+        if not self._details.keys() >= set(devices):  # An extension is asking.
+            return self._client.get_devices_details_list_and_failed_devices(
+                context, devices, *args, **kwargs
+            )
+        found = [dict(self._details[port_id]) for port_id in sorted(devices)]
+        return {"devices": found, "failed_devices": []}
+
+    def update_device_list(
+        self,
+        context: Any,
+        devices_up: Iterable[str],
+        devices_down: Iterable[str],
+        agent_id: str,
+        host: str,
+        **refresh: bool,
+    ) -> dict[str, list[Any]]:
+        self._ups.update(dict.fromkeys(devices_up, any(refresh.values())))
+        return {"devices_down": [], "failed_devices_up": [], "failed_devices_down": []}
+
+    def tunnel_sync(self, *args: Any) -> Any:
+        """If this raises NotYet, Neutron calls it again in its next iteration."""
+        with self._questions.impatient():
+            return self._questions.ask(self._client.tunnel_sync, *args)

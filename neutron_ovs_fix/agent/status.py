@@ -1,0 +1,202 @@
+"""Tell the server each port's status, off the loop, and see that it stays right."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, Callable, Iterable
+
+from neutron.api.rpc.callbacks.consumer import registry as push_registry
+from oslo_log import log as logging
+
+from neutron_ovs_fix import background
+from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.agent.cache import Cache
+from neutron_ovs_fix.agent.questions import SILENCE
+from neutron_ovs_fix.core.ledger import SLOW_RETRY_INTERVALS
+from neutron_ovs_fix.core.planner import BATCH
+from neutron_ovs_fix.core.reports import Report, ReportQueue, Status
+
+LOG = logging.getLogger(__name__)
+
+
+class Reporter:
+    def __init__(
+        self, agent: Any, cache: Cache, interval: float, clock: Callable[[], float]
+    ) -> None:
+        self._client, self._context = agent.plugin_rpc, agent.context
+        self._identity = agent.agent_id, agent.conf.host
+        self._refresh_argument = compat.refresh_argument(agent.plugin_rpc)
+        self._cache, self._clock = cache, clock
+        self._lock = threading.Lock()
+        self._queue = ReportQueue(interval)
+        self._worker = background.Worker(self._send_all)
+
+    def up(self, port_id: str, refresh: bool = False) -> None:
+        with self._lock:
+            self._queue.up(port_id, refresh)
+
+    def down(self, port_id: str, again: bool = False) -> None:
+        """Report the port down if it was up, by our last word or else by the cache."""
+        is_active = getattr(self._cache.port(port_id), "status", None) == "ACTIVE"
+        with self._lock:
+            if is_active or self._queue.last_word(port_id):
+                self._queue.down(port_id, again)
+
+    def forget(self, port_id: str) -> None:
+        with self._lock:
+            self._queue.forget(port_id)
+
+    def is_pending(self, port_id: str) -> bool:
+        return port_id in self._queue
+
+    def is_idle(self) -> bool:
+        with self._lock:
+            return not len(self._queue)
+
+    def is_refreshing(self) -> bool:
+        with self._lock:
+            return self._queue.is_refreshing()
+
+    def send(self) -> None:
+        """Start on what is due. Each iteration calls this, so failures are retried."""
+        if self._take():
+            self._worker.run_soon()
+
+    def _take(self) -> list[Report]:
+        with self._lock:
+            return self._queue.take(BATCH, self._clock())
+
+    def _send_all(self) -> None:
+        while batch := self._take():
+            try:
+                refused = self._send(batch)
+            except Exception as error:
+                LOG.warning("Status reports wait for the server: %r", error)
+                return
+            with self._lock:
+                self._queue.settle(batch, refused, self._clock())
+
+    def _send(self, batch: list[Report]) -> set[str]:
+        """Returns the ports whose status the server has failed to set."""
+        up = [report.port_id for report in batch if report.status is Status.UP]
+        down = [
+            report.port_id
+            for report in batch
+            if report.status is Status.DOWN and not self._has_moved(report.port_id)
+        ]
+        if not up and not down:
+            return set()
+        refresh = {self._refresh_argument: any(report.refresh for report in batch)}
+        answer = self._client.update_device_list(
+            self._context, up, down, *self._identity, **refresh
+        )
+        LOG.info("Reported ports up %s and down %s", up, down)
+        refused = {*answer["failed_devices_up"], *answer["failed_devices_down"]}
+        if refused:
+            LOG.error("The server could not set the status of ports %s", refused)
+        return refused
+
+    def _has_moved(self, port_id: str) -> bool:
+        """Then a DOWN would withdraw l2population's entries for a guest that runs."""
+        cache = self._cache
+        return cache.is_deleted(port_id) or (
+            cache.is_guest(port_id) and not cache.is_bound_here(port_id)
+        )
+
+
+class StatusWatch:
+    """Corrects a status that is wrong on the server although we have nothing to send.
+
+    A report that has timed out can still be carried out, after a newer one. And a port
+    that left while no agent ran was never reported at all.
+    """
+
+    def __init__(
+        self,
+        agent: Any,
+        cache: Cache,
+        reporter: Reporter,
+        interval: float,
+        clock: Callable[[], float],
+    ) -> None:
+        self._client, self._context = agent.plugin_rpc, agent.context
+        self._host = agent.conf.host
+        self._cache, self._reporter = cache, reporter
+        self._interval, self._clock = interval, clock
+        #: Port id to the time at which to look at it.
+        self._doubts: dict[str, float] = {}
+        self._from_before_the_start: set[str] = set()
+        self._search_at: float | None = None
+        self._searcher = background.Worker(self._search)
+        # Neutron's own callbacks skip a push that equals the cached port. A slow server
+        # sends just such a push when a late report has undone ours.
+        push_registry.register(self._pushed, "Port")
+
+    def _pushed(self, _context: Any, _kind: str, ports: Any, _event: str) -> None:
+        for port in ports:
+            bindings = port.bindings if "bindings" in port else ()
+            if any(binding.host == self._host for binding in bindings):
+                self.doubt(port.id)
+
+    def doubt(self, port_id: str) -> None:
+        """Look an interval from now, when the echo of our own report has arrived."""
+        self._doubts[port_id] = self._clock() + self._interval
+
+    def search_for_absent_ports(self) -> None:
+        self._search_at = self._clock()
+
+    def _search(self) -> None:
+        if self._search_at is None or self._search_at > self._clock():
+            return
+        try:
+            for port_id in compat.active_ports(self._client, self._context, self._host):
+                self._cache.load(port_id)
+                self._from_before_the_start.add(port_id)
+                self._doubts.setdefault(port_id, 0.0)
+            self._search_at = None
+        except Exception as error:
+            LOG.warning(
+                "Will look again for ports that left before the start: %r", error
+            )
+            intervals = 1 if isinstance(error, SILENCE) else SLOW_RETRY_INTERVALS
+            self._search_at = self._clock() + intervals * self._interval
+
+    def correct(self, right_status: Callable[[str], Status | None]) -> Iterable[str]:
+        """Returns the ports that were ACTIVE because they left before the start."""
+        now, stale = self._clock(), []
+        if self._search_at is not None and self._search_at <= now:
+            self._searcher.run_soon()
+        for port_id, at in list(self._doubts.items()):
+            if self._reporter.is_pending(port_id):
+                self.doubt(port_id)
+            elif at <= now:
+                del self._doubts[port_id]
+                is_old = port_id in self._from_before_the_start
+                self._from_before_the_start.discard(port_id)
+                if self._correct(port_id, right_status(port_id)) and is_old:
+                    stale.append(port_id)
+        return stale
+
+    def _correct(self, port_id: str, right: Status | None) -> bool:
+        """True if the port has been reported down."""
+        port, binding = self._cache.port(port_id), self._cache.active_binding(port_id)
+        if not right or not self._cache.is_bound_here(port_id):
+            return False
+        if right is Status.UP:
+            # During a migration, Nova takes a change to ACTIVE for the target's word.
+            migrating = len(port.bindings) > 1 or "migrating_to" in (
+                binding.profile or {}
+            )
+            if port.status == "DOWN" and not migrating:
+                self._reporter.up(port_id)
+            return False
+        is_wrong = (
+            port.status == "ACTIVE"
+            and self._cache.is_guest(port_id)
+            and binding.vnic_type == "normal"
+            and binding.vif_type in ("ovs", "vhostuser")
+        )
+        if is_wrong:
+            self._reporter.down(port_id, again=True)
+            self._reporter.forget(port_id)
+        return bool(is_wrong)

@@ -1,0 +1,199 @@
+"""Run Neutron's own wiring and teardown for a batch of ports, and note the outcome."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Callable, Mapping, NamedTuple, Sequence
+
+from oslo_log import log as logging
+from ovsdbapp import exceptions as ovsdb_exceptions
+
+from neutron_ovs_fix.agent.cache import Details
+from neutron_ovs_fix.agent.compat import CONSTANTS
+from neutron_ovs_fix.agent.dvr import DvrClient
+from neutron_ovs_fix.agent.extensions import Extensions
+from neutron_ovs_fix.agent.firewall import Firewall
+from neutron_ovs_fix.agent.questions import NotYet, Questions
+from neutron_ovs_fix.agent.server import LoopClient
+from neutron_ovs_fix.agent.status import Reporter
+from neutron_ovs_fix.agent.vlans import Vlans
+from neutron_ovs_fix.core.batches import isolate
+from neutron_ovs_fix.core.ledger import Ledger, Need, Refilter
+from neutron_ovs_fix.core.planner import Batch
+from neutron_ovs_fix.core.reading import Row
+from neutron_ovs_fix.switch import fence
+
+LOG = logging.getLogger(__name__)
+
+
+class FlowsRejected(Exception):
+    """The switch has refused flows, so a filter may be missing or incomplete."""
+
+
+class Adapters(NamedTuple):
+    client: LoopClient
+    firewall: Firewall
+    extensions: Extensions
+    dvr: DvrClient
+    vlans: Vlans
+    questions: Questions
+
+
+class Wiring:
+    def __init__(
+        self,
+        agent: Any,
+        process_network_ports: Callable[[Any, bool], Any],
+        adapters: Adapters,
+        ledger: Ledger,
+        seated: dict[str, Details],
+        drop_flows: fence.DropFlows,
+        reporter: Reporter,
+        clock: Callable[[], float],
+    ) -> None:
+        """`seated` is kept filled with the details of each port that has a seat."""
+        self._agent, self._bridge = agent, agent.int_br
+        self._process_network_ports = process_network_ports
+        self._neutron, self._ledger, self._seated = adapters, ledger, seated
+        self._drop_flows, self._reporter, self._clock = drop_flows, reporter, clock
+        self._rejections = 0
+
+    def _check_the_switch(self, error: Exception) -> None:
+        """End the iteration if it is the switch that fails, and not some port."""
+        if isinstance(error, ovsdb_exceptions.TimeoutException) or (
+            not isinstance(error, NotYet)
+            and self._bridge.check_canary_table() != CONSTANTS.OVS_NORMAL
+        ):
+            raise error
+
+    # Teardown
+
+    def release(self, seats: Mapping[str, Row]) -> None:
+        """Remove all that names these ports' ofports. Their VLANs stay in use."""
+        if not seats:
+            return
+        for port_id in seats:
+            self._neutron.vlans.park(port_id)
+        errors = isolate(sorted(seats), self._tear_down, self._check_the_switch)
+        for port_id, seat in seats.items():
+            # Neutron does this only for a number that nobody has taken since.
+            self._bridge.uninstall_flows(in_port=seat.ofport)
+            self._agent._clean_network_ports(port_id)
+            if port_id in errors:
+                _log_failure("Teardown", port_id, errors[port_id])
+                self._bridge.uninstall_flows(reg5=seat.ofport)
+                self._neutron.vlans.unlist(port_id)
+            self._seated.pop(port_id, None)
+            self._ledger.unseat(port_id, seat, port_id in errors, self._clock())
+
+    def _tear_down(self, port_ids: Sequence[str]) -> None:
+        neutron = self._neutron
+        impatient = neutron.questions.impatient()
+        with neutron.firewall.keeping_chains(), neutron.dvr.tearing_down(), impatient:
+            self._agent.treat_devices_removed(set(port_ids))
+
+    # Wiring
+
+    def wire(self, batch: Batch, details: Mapping[str, Details]) -> None:
+        ports = self._ledger.ports
+        to_wire = {port_id: details[port_id] for port_id in batch.wire}
+
+        def attempt(some: Sequence[str]) -> None:
+            self._wire({i: to_wire[i] for i in some if i in to_wire}, some)
+
+        # The ports of an earlier run must be wired together, so for them we wait.
+        at_start = any(ports[port_id].inherited for port_id in batch.wire)
+        patience = (
+            contextlib.nullcontext if at_start else self._neutron.questions.impatient
+        )
+        with patience():
+            errors = isolate(
+                [*batch.wire, *batch.refilter], attempt, self._check_the_switch
+            )
+        for port_id, error in errors.items():
+            port = ports[port_id]
+            if isinstance(error, NotYet):
+                port.waiting = True
+                if port.refilter is Refilter.DUE:
+                    port.refilter = Refilter.WAITING
+                continue
+            _log_failure("Wiring", port_id, error)
+            port.refilter = Refilter.NO  # The next try refreshes its filter.
+            self._ledger.fail(port_id, self._clock())
+            if isinstance(error, FlowsRejected):
+                port.wired = port.inherited = False
+                self._reporter.down(port_id)
+
+    def _wire(self, details: dict[str, Details], port_ids: Sequence[str]) -> None:
+        neutron, ports = self._neutron, self._ledger.ports
+        refresh = {id_ for id_ in details if self._prepare(id_, details[id_])}
+        has_filter = neutron.firewall.filtered()
+        updated = {id_ for id_ in details if ports[id_].wired or id_ in has_filter}
+        port_info = {
+            "current": set(details),
+            "added": details.keys() - updated,
+            "updated": updated,
+        }
+        self._ledger.want_refilter(neutron.firewall.take_changed())
+        self._rejections = self._bridge.rejections
+        with neutron.firewall.refiltering(set(port_ids) - details.keys()) as refiltered:
+            try:
+                with neutron.client.describing(self._seated) as ups:
+                    self._process_network_ports(port_info, False)
+            except Exception:
+                self._ledger.want_refilter(refiltered.copy())
+                raise
+
+        for port_id in port_ids:
+            ports[port_id].refilter = Refilter.NO
+        for port_id in details:
+            port = ports[port_id]
+            if port_id in ups and port.seat:
+                neutron.vlans.bound(details[port_id])
+                self._drop_flows.remove(port.seat.ofport)
+                self._reporter.up(port_id, ups[port_id] or port_id in refresh)
+                self._ledger.finish(port_id)
+            elif port.wired and port.need is Need.UPDATE:
+                self._ledger.finish(port_id)  # Neutron 29 skips a migrating port.
+            else:
+                self._ledger.fail(port_id, self._clock())  # Its row has just gone.
+        self._reporter.send()
+
+    def _prepare(self, port_id: str, details: Details) -> bool:
+        """Give the port its seat. True if l2population must resend its network."""
+        port = self._ledger.ports[port_id]
+        if port.seat and port.need > Need.UPDATE:
+            self._neutron.extensions.reset(port_id)
+        if port.need > Need.UPDATE or not port.wired:
+            # Neutron 29 skips a port that has a binding on another host, to keep an
+            # update from reporting it up. But a port without flows would stay dark.
+            details = {**details, "migrating_to": None}
+        self._ledger.seat(port_id)
+        self._seated[port_id] = details
+        return self._neutron.vlans.prepare(details) or port.need is Need.REWIRE
+
+    def open_rows(self, bound: Sequence[Details]) -> list[Details]:
+        """Neutron has written these ports' filters, so their rows may have their tags.
+
+        Returns the ports whose rows are still there.
+        """
+        if self._bridge.rejections != self._rejections:
+            raise FlowsRejected("ovs-ofctl could not add flows; its error is above")
+        vifs = self._bridge.get_vifs_by_ids([details["port_id"] for details in bound])
+        present = [details for details in bound if vifs[details["port_id"]]]
+        vlans = {}
+        for details in present:
+            seat = self._ledger.ports[details["port_id"]].seat
+            assert seat
+            # From here on the fence is not whole, and a failure must put it up again.
+            self._ledger.fenced.pop(seat.uuid, None)
+            vlans[seat.name] = self._neutron.vlans.mapping_for(details).vlan
+        fence.open_rows(self._bridge, vlans)
+        return present
+
+
+def _log_failure(what: str, port_id: str, error: Exception) -> None:
+    trace = type(error), error, error.__traceback__
+    LOG.error(
+        "%s of port %s failed, and will be retried", what, port_id, exc_info=trace
+    )

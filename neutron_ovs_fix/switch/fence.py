@@ -1,0 +1,130 @@
+"""Close a row that has no filter, and open it when it has one.
+
+Tag 4095 alone is no fence, because all rows with that tag reach each other. A fence
+has two parts. As in os-vif, the row becomes a trunk that carries only VLAN 4095, so
+the switch neither delivers to it nor floods from it. And a flow drops whatever comes
+in at its ofport, because other ports' flows would accept a frame that the guest has
+tagged itself.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Iterable, Mapping, NamedTuple, Sequence
+
+from ovsdbapp.backend.ovs_idl import idlutils
+
+from neutron_ovs_fix.core.batches import isolate
+from neutron_ovs_fix.core.reading import Row
+
+DEAD_VLAN = 4095
+#: Neutron's firewall takes a port's VLAN from other_config:tag, even for a disabled
+#: port. So a fence moves that number to this key, where only we look for it.
+HELD_VLAN = "ovs_fix_vlan"
+_CLOSED = {"tag": DEAD_VLAN, "vlan_mode": "trunk", "trunks": DEAD_VLAN}
+#: That of the flow which Neutron's drop_port() writes.
+_DROP_PRIORITY = 2
+
+
+class Tagging(NamedTuple):
+    """What Neutron, in this run or an earlier one, has noted in a Port row."""
+
+    network_id: str
+    segmentation_id: str
+    vlan: int | None
+    #: The row has a tag on which it can pass traffic.
+    is_open: bool
+
+
+def read_tagging(bridge: Any) -> dict[str, Tagging]:
+    """By the name of the row."""
+    found = {}
+    for port in _ports(bridge, None):
+        config, tag = port["other_config"], port["tag"]
+        is_open = tag not in ([], DEAD_VLAN)
+        vlan = str(tag if is_open else config.get("tag", config.get(HELD_VLAN)))
+        found[port["name"]] = Tagging(
+            network_id=config.get("net_uuid", ""),
+            segmentation_id=str(config.get("segmentation_id")),
+            vlan=int(vlan) if vlan.isdecimal() else None,
+            is_open=is_open,
+        )
+    return found
+
+
+def close_rows(bridge: Any, names: Sequence[str]) -> None:
+    """Put up the part of the fence that is in OVSDB, in one transaction."""
+
+    def commands(port: Mapping[str, Any]) -> Iterable[Any]:
+        name, vlan = port["name"], port["other_config"].get("tag")
+        if (port["tag"], port["vlan_mode"]) != (DEAD_VLAN, "trunk"):
+            yield bridge.ovsdb.db_set("Port", name, *_CLOSED.items())
+        if vlan is not None:
+            yield bridge.ovsdb.db_set("Port", name, ("other_config", {HELD_VLAN: vlan}))
+            yield bridge.ovsdb.db_remove("Port", name, "other_config", "tag")
+
+    _change(bridge, names, commands)
+
+
+def open_rows(bridge: Any, vlans: Mapping[str, int]) -> None:
+    """Give each named row its local VLAN, in one transaction."""
+
+    def commands(port: Mapping[str, Any]) -> Iterable[Any]:
+        name = port["name"]
+        if port["tag"] != vlans[name] or port["vlan_mode"] or port["trunks"]:
+            yield bridge.ovsdb.db_set("Port", name, ("tag", vlans[name]))
+            yield bridge.ovsdb.db_clear("Port", name, "vlan_mode")
+            yield bridge.ovsdb.db_clear("Port", name, "trunks")
+
+    _change(bridge, list(vlans), commands)
+
+
+def _ports(bridge: Any, names: Sequence[str] | None) -> Any:
+    columns = ["name", "tag", "vlan_mode", "trunks", "other_config"]
+    return bridge.get_ports_attributes("Port", columns, names, if_exists=True)
+
+
+def _change(bridge: Any, names: Sequence[str], commands_for: Any) -> None:
+    """A row that is deleted meanwhile fails the transaction, but not the other rows."""
+
+    def commit(some: Sequence[str]) -> None:
+        commands = [c for port in _ports(bridge, some) for c in commands_for(port)]
+        if commands:
+            with bridge.ovsdb.transaction(check_error=True, log_errors=False) as txn:
+                for command in commands:
+                    txn.add(command)
+
+    def unless_a_row_is_missing(error: Exception) -> None:
+        if not isinstance(error, (RuntimeError, idlutils.RowNotFound)):
+            raise error
+
+    for name, error in isolate(names, commit, unless_a_row_is_missing).items():
+        if _ports(bridge, [name]):
+            raise error
+
+
+class DropFlows:
+    """The part of the fence that is a flow."""
+
+    def __init__(self, bridge: Any) -> None:
+        """`bridge` has a cookie of its own, so that no teardown removes these flows."""
+        self._bridge = bridge
+        #: Each dropped ofport, to the uuid of the row that it was dropped for.
+        self._dropped: dict[int, str] = {}
+
+    def add(self, row: Row) -> None:
+        if row.ofport:
+            self._dropped[row.ofport] = row.uuid
+            self._bridge.drop_port(in_port=row.ofport)
+
+    def remove(self, ofport: int) -> None:
+        if ofport in self._dropped:
+            self._bridge.uninstall_flows(
+                table_id=0, strict=True, priority=_DROP_PRIORITY, in_port=ofport
+            )
+            del self._dropped[ofport]
+
+    def remove_vacated(self, rows: Mapping[str, Row]) -> None:
+        """The next holder of a number may be an operator's own row."""
+        for ofport, uuid in list(self._dropped.items()):
+            if uuid not in rows or rows[uuid].ofport != ofport:
+                self.remove(ofport)

@@ -1,0 +1,138 @@
+"""Read the rows from the copy of OVSDB that Neutron already keeps in memory."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, Callable, Mapping
+
+from ovsdbapp import event
+
+from neutron_ovs_fix.core.reading import Reading, Row, TrunkBridge
+
+_TRUNK_BRIDGE = "tbr-"
+#: On a trunk's bridge, Neutron's own rows have names that begin like this.
+_TRUNK_SERVICE = (_TRUNK_BRIDGE, "tp", "sp")
+
+
+def is_current(idl: Any) -> bool:
+    """Is the replica connected, and loaded since? python-ovs has no public way to ask.
+
+    After a reconnect it asks for schemas and then for all rows, and until the answers
+    are in, its tables are out of date or half empty.
+    """
+    requests = ("_server_schema", "_server_monitor", "_monitor")
+    return bool(
+        idl._session.is_connected()
+        and idl._session.get_seqno() == idl._last_seqno
+        and all(getattr(idl, f"{name}_request_id", None) is None for name in requests)
+        and idl.state == getattr(idl, "IDL_S_MONITORING", idl.state)  # from 2.16 on
+    )
+
+
+def _ofport(row: Any) -> int:
+    """0 for [], before OVS has tried the device, and for [-1], if that failed."""
+    return int(max([0, *row.ofport]))
+
+
+def _port_id(row: Any) -> str:
+    return str(row.external_ids.get("iface-id", ""))
+
+
+class Replica(event.RowEvent):
+    def __init__(self, ovsdb: Any, bridge: str, wake: Callable[[str], None]) -> None:
+        """`wake` is called, in another thread, with the id of a port that changed."""
+        super().__init__((), "Interface", None)
+        self._idl, self._lock = ovsdb.idl_monitor, ovsdb.ovsdb_connection.lock
+        self._bridge, self._wake = bridge, wake
+        self._clock = itertools.count(1)
+        # Columns are slow to read, so a row is parsed again only when it has changed.
+        self._parsed: dict[Any, tuple[Row, Mapping[str, str]]] = {}
+        self._cached: Reading | None = None
+        #: The last good reading. It outlives a disconnect.
+        self.last = Reading({}, {}, {})
+        with self._lock:
+            self._stamps = dict.fromkeys(self._idl.tables["Interface"].rows, 0)
+            self._idl.notify_handler.watch_event(self)
+
+    def matches(self, event: str, row: Any, old: Any = None) -> bool:
+        """Note a change. Only this method is called while the replica is locked.
+
+        `old` has just the columns that changed. After a reconnect, every row is
+        announced as created, which is no change.
+        """
+        table = row._table.name
+        if table == "Bridge":
+            self._cached = None
+        elif table == "Interface" and event == self.ROW_UPDATE:
+            self._updated(row, old)
+        elif table == "Interface":
+            self._outdate(row)
+            if event == self.ROW_CREATE:
+                self._stamps.setdefault(row.uuid, next(self._clock))
+            if _port_id(row) and (event == self.ROW_DELETE or _ofport(row)):
+                self._wake(_port_id(row))
+        return False
+
+    def _updated(self, row: Any, old: Any) -> None:
+        ids_changed = hasattr(old, "external_ids")
+        old_id = _port_id(old if ids_changed else row)
+        moved = hasattr(old, "ofport") and _ofport(old) != _ofport(row)
+        if moved or ids_changed:
+            self._outdate(row)
+        if moved or old_id != _port_id(row):
+            self._stamps[row.uuid] = next(self._clock)
+            if old_id or _port_id(row):
+                self._wake(old_id or _port_id(row))
+
+    def _outdate(self, row: Any) -> None:
+        self._cached = None
+        self._parsed.pop(row.uuid, None)
+
+    def run(self, *_args: Any) -> None:
+        """ovsdbapp would call this for an event that matches, and none does."""
+
+    def read(self) -> Reading | None:
+        """None unless the replica is connected, fully loaded and has the bridge."""
+        with self._lock:
+            bridges = self._idl.tables["Bridge"].rows.values()
+            found = any(bridge.name == self._bridge for bridge in bridges)
+            if not found or not is_current(self._idl):
+                self._cached, self._parsed = None, {}
+            elif self._cached is None:
+                self._cached = self.last = self._scan(bridges)
+            return self._cached
+
+    def _scan(self, bridges: Any) -> Reading:
+        rows, elsewhere, trunks = {}, {}, {}
+        before, self._parsed = self._parsed, {}
+        for bridge in bridges:
+            found = {
+                row.uuid: before.get(row.uuid) or self._parse(row)
+                for port in bridge.ports
+                for row in port.interfaces
+            }
+            self._parsed.update(found)
+            if bridge.name == self._bridge:
+                rows = {row.uuid: row for row, _ids in found.values()}
+                continue
+            plugs = [(r, ids) for r, ids in found.values() if r.port_id and r.mac]
+            elsewhere[bridge.name] = frozenset(r.port_id for r, _ in plugs if r.ofport)
+            if bridge.name.startswith(_TRUNK_BRIDGE):
+                parents = (p for p in plugs if not p[0].name.startswith(_TRUNK_SERVICE))
+                parent, ids = next(parents, (None, {}))
+                trunks[bridge.name] = TrunkBridge(str(bridge.uuid), parent, ids)
+        present = self._idl.tables["Interface"].rows
+        self._stamps = {key: n for key, n in self._stamps.items() if key in present}
+        return Reading(rows, elsewhere, trunks)
+
+    def _parse(self, row: Any) -> tuple[Row, Mapping[str, str]]:
+        ids = dict(row.external_ids)
+        parsed = Row(
+            uuid=str(row.uuid),
+            name=row.name,
+            port_id=ids.get("iface-id", ""),
+            mac=ids.get("attached-mac", ""),
+            ofport=_ofport(row),
+            stamp=self._stamps.get(row.uuid, 0),
+        )
+        return parsed, ids
