@@ -1,5 +1,6 @@
 """One host's Open vSwitch, on the userspace datapath, in the host's namespace."""
 
+import contextlib
 import itertools
 import json
 import re
@@ -7,6 +8,7 @@ import re
 from tests.sandbox.processes import Daemon, run, wait_for
 
 SCHEMA = "/usr/share/openvswitch/vswitch.ovsschema"
+AGENTS_REMOTE = "ptcp:6640:127.0.0.1"
 
 
 class Switch:
@@ -19,7 +21,7 @@ class Switch:
         self.database = Daemon(
             f"{host}-ovsdb-server",
             *(*inside, "ovsdb-server", home / "conf.db", "--pidfile"),
-            *(f"--remote=punix:{home}/db.sock", "--remote=ptcp:6640:127.0.0.1"),
+            *(f"--remote=punix:{home}/db.sock", f"--remote={AGENTS_REMOTE}"),
             env=self.env,
         )
         self.daemon = Daemon(
@@ -37,6 +39,14 @@ class Switch:
     def stop(self):
         self.daemon.stop()
         self.database.stop()
+
+    @contextlib.contextmanager
+    def database_closed_to_the_agent(self):
+        """To stop ovsdb-server would also stop the userspace datapath's forwarding."""
+        appctl = ("ovs-appctl", "-t", "ovsdb-server")
+        self.run(*appctl, "ovsdb-server/remove-remote", AGENTS_REMOTE)
+        yield
+        self.run(*appctl, "ovsdb-server/add-remote", AGENTS_REMOTE)
 
     def run(self, *command, **options):
         settings = (f"{name}={value}" for name, value in self.env.items())

@@ -101,13 +101,14 @@ def iface_id_removed(trial):
 
 @scenario
 def rule_revoked_beside_a_port_that_cannot_be_wired(trial):
-    """with the agent stopped, one port loses its binding and another a rule"""
+    """with the agent stopped, one port loses its ACTIVE binding and another a rule"""
     group = trial.api.closed_group()
     rule = trial.api.add_rule(group, protocol="icmp")
     unbound, guest = trial.start(trial.guest(), trial.guest(security_groups=[group]))
     trial.expect_reach(trial.witness, guest)
     trial.watch(trial.witness, guest).expected = False
     trial.watch(guest)
+    trial.bind_elsewhere_too(unbound)
     with trial.agent_stopped(sweep=False):
         trial.api.call("DELETE", f"ports/{unbound.id}/bindings/{trial.host.name}")
         trial.api.call("DELETE", f"security-group-rules/{rule}")

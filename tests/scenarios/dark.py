@@ -5,14 +5,6 @@ from tests.scenarios.closed import SPOOFED
 from tests.scenarios.registry import scenario
 
 
-def bind_elsewhere_too(trial, guest):
-    """Add an INACTIVE binding, as Nova does to start a migration. Returns its host."""
-    elsewhere = trial.cloud.paper_host(trial.host)
-    trial.api.create(f"ports/{guest.id}/bindings", "binding", host=elsewhere)
-    trial.update(guest)
-    return elsewhere
-
-
 @scenario(ci=True)
 def enabled_after_an_absence(trial):
     """a network's only port is disabled while its device goes and returns"""
@@ -36,7 +28,7 @@ def enabled_after_an_absence(trial):
 def device_returns_after_a_failed_migration(trial):
     """a port has an INACTIVE binding elsewhere, and its device goes and returns"""
     guest = trial.boot()
-    bind_elsewhere_too(trial, guest)
+    trial.bind_elsewhere_too(guest)
     trial.expect_live(guest)
     guest.lose_device()
     trial.rest()
@@ -48,7 +40,7 @@ def device_returns_after_a_failed_migration(trial):
 def restart_during_an_outbound_migration(trial):
     """the agent restarts while a guest that still runs here is being migrated away"""
     guest = trial.boot()
-    elsewhere = bind_elsewhere_too(trial, guest)
+    elsewhere = trial.bind_elsewhere_too(guest)
     trial.update(guest, **{"binding:profile": {"migrating_to": elsewhere}})
     trial.expect_live(guest)
     trial.hold_status(guest)

@@ -137,15 +137,14 @@ def expect_provisioned(trial, network):
 
 @scenario
 def database_away(trial):
-    """ovsdb-server stops: the agent changes nothing, and warns within 30 s"""
+    """ovsdb-server shuts the agent out: it changes nothing, and warns within 30 s"""
     since = trial.agent.mark()
-    trial.switch.database.stop()
-    trial.expect(
-        lambda: re.search("WARNING .*OVSDB", trial.agent.output(since)),
-        "no warning that OVSDB is away",
-        timeout=30,
-    )
-    trial.switch.database.start()
+    with trial.switch.database_closed_to_the_agent():
+        trial.expect(
+            lambda: re.search("WARNING .*OVSDB", trial.agent.output(since)),
+            "no warning that OVSDB is away",
+            timeout=30,
+        )
     newcomer = trial.guest().plug()
     trial.expect_status(newcomer, "ACTIVE", SEVERAL_CALLS)
 

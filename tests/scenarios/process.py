@@ -1,6 +1,7 @@
 """What an operator sees of the agent: its exit, and its count of repairs."""
 
 import signal
+import time
 
 from tests.scenarios.registry import RELEASE, scenario
 
@@ -36,32 +37,42 @@ def exit_on_a_fatal_error(trial):
     trial.expect_other_flows()
 
 
+def plug_as_os_vif_does(trial, *guests):
+    """Each row has no ofport, then -1, and a number only once its tap appears."""
+    for guest in guests:
+        guest.add_row()
+    trial.rest()
+    for guest in guests:
+        guest.regain_device()
+    trial.expect_live(*guests)
+
+
 @scenario(ci=True)
 def ordinary_life_counts_no_repair(trial):
-    """a plug, a reboot, a stop, a start and an unplug, each in os-vif's order"""
-    guest = trial.guest()
+    """plugs, a reboot, a stop and start, and unplugs, each in os-vif's order"""
+    guests = rebooted, stopped, unplugged, detached = [trial.guest() for _ in range(4)]
+    plug_as_os_vif_does(trial, *guests)
+    trial.rest()
+    stopped.lose_device()
+    unplugged.unplug()
+    detached.detach()
+    trial.rest()
+    rebooted.detach()
+    stopped.delete_row()
+    plug_as_os_vif_does(trial, rebooted, stopped)
+    # A repair is counted only once Neutron has had some polling intervals to notice
+    # for itself. Nothing is to happen, so there is no condition to wait for.
+    time.sleep(8)
 
-    def plug():
-        guest.add_row()  # It has no ofport, and then -1.
-        trial.rest()
-        guest.regain_device()
-        trial.expect_live(guest)
-
-    def step(name, action, stock_misses=()):
-        since = trial.agent.mark()
-        action()
-        # A repair is counted only once Neutron has had the time to notice for itself.
-        trial.rest()
-        trial.rest()
-        repairs = set(trial.agent.repairs(guest.id, since)) - set(stock_misses)
-        trial.expect(lambda: not repairs, f"{name} counted {sorted(repairs)}", 0)
-
-    # From 28.0.1 on, stock ignores the delete event of a row at ofport -1.
-    at_a_detach = ("device_lost", "delete_missed") if RELEASE >= 28 else ()
-    step("a plug", plug)
-    step("a reboot", lambda: (guest.detach(), plug()), at_a_detach)
-    step("a stop", guest.lose_device, ["device_lost"])
-    step("a start", lambda: (guest.delete_row(), plug()))
-    step("an unplug with its tap", guest.unplug)
-    step("another plug", plug)
-    step("an unplug after its tap", guest.detach, at_a_detach)
+    # No release of stock reports a stop. From 28.0.1 on, it also ignores the delete
+    # event of a row at ofport -1.
+    departure = {"device_lost", "delete_missed"}
+    for name, guest, stock_misses in (
+        ("a reboot", rebooted, set()),
+        ("a stop and a start", stopped, {"device_lost"}),
+        ("an unplug", unplugged, set()),
+        ("an unplug at ofport -1", detached, departure if RELEASE >= 28 else set()),
+    ):
+        repairs = sorted(set(trial.agent.repairs(guest.id)) - stock_misses)
+        if repairs:
+            trial.result.broken_promises.append(f"a plug and {name} counted {repairs}")

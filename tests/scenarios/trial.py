@@ -80,6 +80,13 @@ class WatchedTrial(Trial):
         self.api.update_port(guest.id, name=name, **fields)
         self.agent.wait_for_line(f"{guest.id}.*{name}", since, timeout=60)
 
+    def bind_elsewhere_too(self, guest):
+        """Add an INACTIVE binding, as Nova does for a migration. Returns its host."""
+        elsewhere = self.cloud.paper_host(self.host)
+        self.api.create(f"ports/{guest.id}/bindings", "binding", host=elsewhere)
+        self.update(guest)
+        return elsewhere
+
     # Packets
 
     def watch(self, source, target=None):
@@ -94,7 +101,9 @@ class WatchedTrial(Trial):
         """A new ping is answered. The pair stays watched."""
         pings, now = self.watch(source, target), time.monotonic()
         return self.expect(
-            lambda: pings.last_answered > now, f"still dark {when}: {pings}", timeout
+            lambda: pings.last_answered > now,
+            f"still dark{when and ' '}{when}: {pings}",
+            timeout,
         )
 
     def expect_live(self, *guests):
