@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import random
 import time
+import uuid
 
 from tests.churn import survey
 from tests.churn.connections import Connections
@@ -128,6 +129,21 @@ class Churn:
             # Neutron's firewall gives a new member's flows a cookie that it releases at
             # once. No member may join before the sweep, which would delete them.
             self._bench.swept()
+        if fault.outage:
+            self._wait_for_pushes()
+
+    def _wait_for_pushes(self):
+        """A push that is sent before the agent listens again is lost to any agent."""
+        agent, witness = self.host.agent, self._witnesses[0]
+        since, name = agent.mark(), str(uuid.uuid4())
+
+        def heard():
+            if name in agent.output(since):
+                return True
+            self.host.api.update_port(witness.guest.id, name=f"{name} {time.time()}")
+            return False
+
+        agent.wait_for(heard, "a push to reach the agent", interval=1)
 
     def _ride_out(self, length):
         """Guests that the agent knows must be wired while the server is away.
