@@ -16,6 +16,7 @@ import oslo_messaging
 from oslo_log import log as logging
 
 from neutron_ovs_fix import background
+from neutron_ovs_fix.agent import compat
 from neutron_ovs_fix.agent.questions import SILENCE, NotYet, Questions
 from neutron_ovs_fix.core.ledger import Verdict
 
@@ -35,7 +36,7 @@ class Cache:
         self._plugin_rpc, self._groups_rpc = agent.plugin_rpc, agent.sg_plugin_rpc
         self._identity = agent.agent_id, agent.conf.host
         self._context, self._host = agent.context, agent.conf.host
-        self._filters = not agent.sg_agent.noopfirewall_or_firewall_disabled
+        self._filters = compat.has_firewall(agent.sg_agent)
         self._questions, self._prepare_extensions = questions, prepare_extensions
         self._caller = threading.local()
         self._lock = threading.Lock()

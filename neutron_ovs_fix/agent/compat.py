@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any, Callable, Sequence
 
+from neutron.agent import firewall, securitygroups_rpc
 from neutron.agent.linux import utils
 from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_neutron_agent
 from neutron_lib.callbacks import events, registry
@@ -28,6 +29,12 @@ def refresh_argument(plugin_rpc: Any) -> str:
     """The name of the flag that makes l2population send a network's entries again."""
     parameters = inspect.signature(plugin_rpc.update_device_list).parameters
     return "refresh_tunnels" if "refresh_tunnels" in parameters else "agent_restarted"
+
+
+def has_firewall(sg_agent: Any) -> bool:
+    """Later releases have a property that says this."""
+    is_noop = isinstance(sg_agent.firewall, firewall.NoopFirewallDriver)
+    return bool(securitygroups_rpc.is_firewall_enabled()) and not is_noop
 
 
 def restore_qos_flow(agent: Any) -> None:

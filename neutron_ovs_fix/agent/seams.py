@@ -87,7 +87,7 @@ ATTRIBUTES = {
     "plugin_rpc": "get_device_details tunnel_sync update_device_list",
     "plugin_rpc.remote_resource_cache": "_cache_by_type_and_id _deleted_ids_by_type "
     "_puller resource_types",
-    "sg_agent": "devices_to_refilter noopfirewall_or_firewall_disabled",
+    "sg_agent": "devices_to_refilter firewall",
     "vlan_manager": "add mapping",
 }
 #: The same for the openvswitch firewall's driver, and for the QoS extension.

@@ -272,9 +272,10 @@ class Ledger:
         port.need, port.retry = Need.NOTHING, Retry()
 
     def fail(self, port_id: str, now: float) -> None:
-        """Wiring the port, or refreshing its filter, has raised."""
+        """Wiring the port has raised. Stock then tries every interval, for ever."""
         self.want([port_id], Need.UPDATE)
-        self.ports[port_id].retry.failed(now, self.interval)
+        port = self.ports[port_id]
+        port.retry = Retry(port.retry.failures + 1, at=now + self.interval)
 
     def unseat(self, port_id: str, seat: Row, failed: bool, now: float) -> None:
         """Neutron has torn the seat down, or has `failed` to."""
