@@ -93,7 +93,8 @@ def switch_restart_and_a_failed_report(trial):
     trial.cloud.database.sql(
         f"UPDATE neutron.ports SET status = 'ACTIVE' WHERE id = '{far['id']}'"
     )
-    guest = trial.boot(network=network)
+    # With fewer than three ports of a network here, l2population resends unasked.
+    guest, *_others = trial.start(*(trial.guest(network=network) for _ in range(3)))
 
     def has_the_far_port():
         return trial.switch.dump("br-tun", f"dl_dst={far['mac_address']}")
