@@ -1,7 +1,8 @@
-"""A simulated host: steps the agent's real rpc_loop, and judges what it has done."""
+"""A simulated host: steps the agent's real rpc_loop, and lets things happen to it."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 from typing import Any
@@ -10,50 +11,102 @@ import greenlet
 from neutron.agent.common import base_polling, polling
 from neutron.plugins.ml2.drivers.openvswitch.agent import vlanmanager
 
-from neutron_ovs_fix.agent import compat
 from neutron_ovs_fix.simulation import patches
 from neutron_ovs_fix.simulation.clock import Clock
+from neutron_ovs_fix.simulation.extensions import Extensions
 from neutron_ovs_fix.simulation.openflow import FlowTable
-from neutron_ovs_fix.simulation.ovsdb import Ovsdb, Row
-from neutron_ovs_fix.simulation.server import Extensions, Server
+from neutron_ovs_fix.simulation.ovsdb import Ovsdb
+from neutron_ovs_fix.simulation.rows import Row
+from neutron_ovs_fix.simulation.server import Server
+from neutron_ovs_fix.simulation.tasks import Tasks
+from neutron_ovs_fix.simulation.verdict import Verdict
+
+#: An agent that needs this many iterations for a second to pass never sleeps.
+_SPINNING = 200
 
 
 class Host(contextlib.ExitStack):
-    """Use in a `with` block, one at a time: Neutron's state is global."""
+    """Use in a `with` block, one at a time: Neutron's state is global.
 
-    def __init__(self, agent_class: Any, minimize_polling: bool = True) -> None:
+    It has br-int, br-tun with l2population, and br-phys for VLAN networks. Without an
+    agent class it waits for start_agent().
+    """
+
+    NAME = "simulated-host"
+    #: A bridge whose ports the agent only reports on. It exists if it is asked for.
+    ANCILLARY = "br-ex"
+
+    def __init__(
+        self,
+        agent_class: Any = None,
+        minimize_polling: bool = True,
+        ancillary: bool = False,
+    ) -> None:
         super().__init__()
         self.clock = Clock()
-        self.ovsdb, self.table = Ovsdb(), FlowTable()
-        self.server, self.extensions = Server(), Extensions()
+        self.clock.meanwhile = self._run_other_threads
+        self.ovsdb = Ovsdb()
+        self.ovsdb.add_bridge("br-int")
+        self.ovsdb.add_bridge("br-phys")
+        if ancillary:
+            ids = {"bridge-id": self.ANCILLARY}
+            self.ovsdb.add_bridge(self.ANCILLARY, external_ids=ids)
+        self.tables: dict[str, FlowTable] = collections.defaultdict(FlowTable)
+        self.table = self.tables["br-int"]
+        #: The programs that the agent would have run, each as its list of arguments.
+        self.commands: list[list[str]] = []
+        self.server, self.extensions = Server(self.clock, self.NAME), Extensions()
+        self.tasks = Tasks(self.clock, self.server)
+        self.agent: Any = None
+        self._minimize_polling = minimize_polling
         self._numbers = itertools.count(1)
-        self._restarted = False
         self._caller = greenlet.getcurrent()
+        self._polling: Any = None
+        self._process = contextlib.ExitStack()
         with contextlib.ExitStack() as stack:
-            bridge_classes = patches.connect(stack, self)
-            vlanmanager.LocalVlanManager().mapping.clear()
-            self.agent = agent_class(bridge_classes, self.extensions)
-            self._polling = polling.InterfacePollingMinimizer()
-            manager = self._polling if minimize_polling else base_polling.AlwaysPoll()
-            self._loop = greenlet.greenlet(lambda: self.agent.rpc_loop(manager))
-            self._loop.switch()
-            stack.callback(self._loop.throw)
+            self._bridge_classes = patches.connect(stack, self)
+            stack.callback(self.stop_agent)
+            if agent_class:
+                self.start_agent(agent_class)
             self.enter_context(stack.pop_all())
 
-    # What the patched agent calls
+    # The agent's process
+
+    def start_agent(self, agent_class: Any = None) -> None:
+        """Start an agent, by default like the last. It waits to be iterated."""
+        if self.server.away:
+            raise RuntimeError("Neutron's agent does not start without its server.")
+        self.stop_agent()
+        patches.isolate_callbacks(self._process)
+        vlanmanager.LocalVlanManager().mapping.clear()
+        agent_class = agent_class or type(self.agent)
+        self.agent = agent_class(self._bridge_classes, self.extensions)
+        self.server.agent = self.agent
+        self._polling = polling.InterfacePollingMinimizer()
+        self._polling.start()
+        manager = self._polling if self._minimize_polling else base_polling.AlwaysPoll()
+        self._loop = greenlet.greenlet(lambda: self.agent.rpc_loop(manager))
+        self._loop.switch()
+        self._process.callback(self._loop.throw)
+
+    def stop_agent(self) -> None:
+        """End it as SIGKILL would. The switch keeps its rows and its flows."""
+        self._process.close()
+        self.server.agent = self._polling = None
+        self.tasks.discard()
+        self.ovsdb.forget_watchers()
 
     def between_iterations(self) -> bool:
+        """The patched agent calls this where it would look for signals."""
+        self._run_other_threads()
         # Where eventlet has patched time.sleep(), its hub adopts whoever calls that.
         self._loop.parent = self._caller
         self._caller.switch()
         return True
 
-    def canary(self) -> Any:
-        restarted, self._restarted = self._restarted, False
-        constants = compat.CONSTANTS
-        return constants.OVS_RESTARTED if restarted else constants.OVS_NORMAL
-
-    # What happens to the host
+    def _run_other_threads(self) -> None:
+        self.tasks.run_pending()
+        self.server.send_pushes()
 
     def iterate(self, times: int = 1) -> None:
         for _ in range(times):
@@ -61,13 +114,19 @@ class Host(contextlib.ExitStack):
 
     def settle(self, seconds: float = 16) -> None:
         """By default, time enough for a resync and every quick retry."""
-        until = self.clock.now + seconds
-        while self.clock.now < until:
+        start = self.clock.now
+        for count in itertools.count():
+            if self.clock.now >= start + seconds:
+                return
+            if count > _SPINNING * (1 + self.clock.now - start):
+                raise RuntimeError("The agent's loop never sleeps.")
             self.iterate()
 
+    # What happens to the host
+
     def deliver(self, *lines: str) -> None:
-        """Hand lines of ovsdb-client's output to Neutron's monitor."""
-        for line in lines:
+        """Hand lines of ovsdb-client's output to Neutron's monitor, if one runs."""
+        for line in lines if self._polling else ():
             self._polling._monitor._stdout_lines.put(line)
 
     def new_port(self, network: str = "network", **fields: Any) -> str:
@@ -79,7 +138,7 @@ class Host(contextlib.ExitStack):
 
     def new_row(self, port_id: str, ofport: int, **fields: Any) -> Row:
         """A row for the port, not yet inserted."""
-        mac = self.server.ports[port_id]["mac_address"]
+        mac = self.server.ports[port_id].mac
         return Row(
             uuid=f"row-{next(self._numbers)}",
             name=fields.pop("name", f"tap{port_id[:11]}"),
@@ -96,70 +155,28 @@ class Host(contextlib.ExitStack):
         return row
 
     def restart_ovs(self) -> None:
-        self.table.flows.clear()
-        self._restarted = True
+        """Every bridge loses its flows. The agent finds out from its canary."""
+        for table in self.tables.values():
+            table.flows.clear()
+
+    def recreate_physical_bridge(self) -> None:
+        """br-phys is deleted and made again, as a restart of the network does."""
+        self.tables["br-phys"].flows.clear()
+        self.ovsdb.idl.new_bridges.append("br-phys")
 
     # The verdict
 
-    def live(self) -> dict[str, Row]:
-        return {
-            row.external_ids["iface-id"]: row
-            for row in self.ovsdb.rows.values()
-            if row.bridge == "br-int"
-            and row.ofport not in ([], [-1])
-            and {"iface-id", "attached-mac"} <= row.external_ids.keys()
-        }
+    def verdict(self) -> Verdict:
+        return Verdict(self)
 
     def dark(self) -> set[str]:
-        """The live ports that are not fully wired and ACTIVE."""
-        return {id_ for id_, row in self.live().items() if not self._wired(id_, row)}
+        return self.verdict().dark()
 
-    def _wired(self, port_id: str, row: Row) -> bool:
-        port, ofport = self.server.ports[port_id], row.ofport[0]
-        mac = port["mac_address"]
-        filtered = port["device_owner"].startswith("compute:")
-        return (
-            self.server.status[port_id] == "ACTIVE"
-            and self._vlans().get(port_id) == row.column("tag")
-            and self.table.has(table=60, in_port=ofport)
-            and (not filtered or self.table.has(reg5=ofport, dl_src=mac))
-            and (not filtered or self.table.has(table=60, dl_dst=mac))
-        )
+    def open_rows(self) -> set[str]:
+        return self.verdict().open_rows()
 
     def leftovers(self) -> set[str]:
-        """The kinds of state that belong to no live port."""
-        live = self.live()
-        ofports = {str(row.ofport[0]) for row in live.values()}
-        macs = {row.external_ids["attached-mac"] for row in live.values()}
-        gone = {port["mac_address"] for port in self.server.ports.values()} - macs
-        active = {id_ for id_, st in self.server.status.items() if st == "ACTIVE"}
-        found = {
-            "flows": self.table.values("in_port", "reg5") - ofports
-            or self.table.values("dl_src", "dl_dst") & gone,
-            "local VLAN": self._vlans().keys() - live.keys(),
-            "extension state": self.extensions.ofports.keys() - live.keys(),
-            "ACTIVE status": active - live.keys(),
-        }
-        return {kind for kind, items in found.items() if items}
+        return self.verdict().leftovers()
 
     def problems(self) -> set[str]:
-        found = {f"leaves {kind}" for kind in self.leftovers()}
-        if self.dark():
-            found.add("a live port is not wired")
-        if any(
-            self.extensions.ofports.get(port_id) != row.ofport[0]
-            for port_id, row in self.live().items()
-            if port_id not in self.dark()
-        ):
-            found.add("a live port loses its QoS")
-        if self.table.bad_writes:
-            found.add("writes flows for a bad ofport")
-        return found
-
-    def _vlans(self) -> dict[str, int]:
-        """Port id to local VLAN. From 21 on a network has one for each segment."""
-        mappings = itertools.chain.from_iterable(
-            network.values() if isinstance(network, dict) else [network]
-            for network in self.agent.vlan_manager.mapping.values()
-        )
-        return {port_id: m.vlan for m in mappings for port_id in m.vif_ports}
+        return self.verdict().problems()

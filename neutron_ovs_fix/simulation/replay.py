@@ -9,7 +9,7 @@ import random
 from typing import Any, Iterator, NamedTuple
 
 from neutron_ovs_fix.simulation.host import Host
-from neutron_ovs_fix.simulation.ovsdb import HEADINGS, Row, monitor_line
+from neutron_ovs_fix.simulation.rows import HEADINGS, Row, monitor_line
 
 #: Up to this many lines, every combination of timings is tried.
 EXHAUSTIVE = 4
@@ -26,6 +26,11 @@ class Timing(enum.Enum):
     NEXT = "before the next iteration"
     DURING = "while the next iteration waits for the server"
     LATE = "before the same iteration, with its line one iteration late"
+    REST = "when the agent has dealt with the server's echo of its reports"
+
+
+#: The timings in which changes race with each other. They are mixed in every way.
+RACES = (Timing.SAME, Timing.NEXT, Timing.DURING, Timing.LATE)
 
 
 class Failure(NamedTuple):
@@ -56,12 +61,13 @@ def parse(text: str) -> list[Line]:
 def schedules(length: int) -> list[tuple[Timing, ...]]:
     """The first line has nothing before it, so its timing is fixed."""
     gaps = length - 1
-    found = set(itertools.product(Timing, repeat=gaps) if length <= EXHAUSTIVE else ())
+    found = set(itertools.product(RACES, repeat=gaps) if length <= EXHAUSTIVE else ())
     for usual in (Timing.SAME, Timing.NEXT):
-        for gap, timing in itertools.product(range(gaps), Timing):
+        for gap, timing in itertools.product(range(gaps), RACES):
             found.add((usual,) * gap + (timing,) + (usual,) * (gaps - gap - 1))
+    found.add((Timing.REST,) * gaps)
     mix = random.Random(0)
-    found.update(tuple(mix.choices(list(Timing), k=gaps)) for _ in range(MIXES))
+    found.update(tuple(mix.choices(RACES, k=gaps)) for _ in range(MIXES))
     return sorted(
         ((Timing.SAME, *rest) for rest in found), key=lambda s: [t.name for t in s]
     )
@@ -98,6 +104,9 @@ def replay(agent_class: Any, lines: list[Line], schedule: Any) -> set[str]:
             if timing is Timing.LATE:
                 _apply(host, line)
                 late.append(monitor_line(*pending.pop()))
+            elif timing is Timing.REST:
+                iterate()
+                host.settle(6)
             elif timing is not Timing.SAME:
                 if timing is Timing.DURING:
                     host.server.before_call = happen
@@ -106,8 +115,8 @@ def replay(agent_class: Any, lines: list[Line], schedule: Any) -> set[str]:
         iterate()
         host.settle()
         # The recording may end before a delete that no agent need anticipate.
-        for row in list(host.ovsdb.rows.values()):
-            if row.ofport in ([], [-1]):
+        for row in host.ovsdb.plugged():
+            if not row.has_device:
                 host.deliver(host.ovsdb.delete(row))
         host.settle()
         return host.problems()
@@ -150,8 +159,10 @@ def _apply(host: Host, line: Line) -> None:
     rows = host.ovsdb.rows
     if any(action == "initial" for action, _row, _before in changes):
         # A restarted monitor lists all rows: the others went while it was dead.
-        for uuid in rows.keys() - {row.uuid for _action, row, _before in changes}:
-            host.ovsdb.delete(rows[uuid])
+        listed = {row.uuid for _action, row, _before in changes}
+        for row in host.ovsdb.plugged():
+            if row.uuid not in listed:
+                host.ovsdb.delete(row)
     for action, row, _before in changes:
         _make_port(host, row)
         if action == "delete":
