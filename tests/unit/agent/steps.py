@@ -1,6 +1,20 @@
-"""Things that tests do to a simulated host."""
+"""Things that tests do to a simulated host, and ask of it."""
 
 import oslo_messaging
+from packaging.version import Version
+
+from neutron_ovs_fix.simulation.host import Host
+from neutron_ovs_fix.simulation.resources import Binding
+
+HERE, ELSEWHERE = Host.NAME, "another-host"
+#: The bindings of a port that no host has.
+UNBOUND = [Binding("", vif_type="unbound")]
+
+
+def nearest_release(recorded, release):
+    """The newest recorded release up to this one, or else the oldest."""
+    older = [name for name in recorded if Version(name) <= Version(release)]
+    return max(older, key=Version) if older else min(recorded, key=Version)
 
 
 def id_of(row):
@@ -29,11 +43,63 @@ def plug(host, ofport, port_id=None, **fields):
     return row
 
 
+def unplug(host, row):
+    host.deliver(host.ovsdb.delete(row))
+
+
+def set_ofport(host, row, ofport):
+    """At -1 the device has gone, and the row stays."""
+    host.deliver(host.ovsdb.update(row, ofport=[ofport]))
+
+
+def set_ids(host, row, ids):
+    """Change keys of the row's external_ids. None removes a key."""
+    merged = {key: v for key, v in {**row.external_ids, **ids}.items() if v is not None}
+    host.deliver(host.ovsdb.update(row, external_ids=merged))
+
+
+def update(host, row, **fields):
+    host.server.update_port(id_of(row), **fields)
+
+
 def update_by_api(host, row):
+    """An update that changes nothing which the agent acts on."""
     host.agent.port_update(None, port={"id": id_of(row)})
+
+
+def running(host, ofport, network="network", **fields):
+    """A guest that is wired, on a host that has come to rest."""
+    row = host.boot(ofport, network, **fields)
+    host.settle(6)
+    return row
+
+
+def assert_sound(host):
+    """Once at rest, no port is dark, no row is open and nothing is left."""
+    host.settle()
+    assert host.problems() == set()
+    assert host.open_rows() == set()
+
+
+def statuses(host, row):
+    """What has been reported for the row's port, in order."""
+    return [status for port_id, status in host.server.reports if port_id == id_of(row)]
 
 
 def repairs(host):
     host.agent._report_state()
     counts = host.agent.agent_state["configurations"]["repairs"]
     return {reason: count for reason, count in counts.items() if count}
+
+
+def flushes(host):
+    """The runs of conntrack(8), as the zone and the address, or None for all of it."""
+    return {
+        (int(words[words.index("-w") + 1]), words[-1] if len(words) > 6 else None)
+        for words in host.commands
+        if words[:2] == ["conntrack", "-D"]
+    }
+
+
+def all_flows(host):
+    return {bridge: dict(table.flows) for bridge, table in host.tables.items()}

@@ -5,10 +5,12 @@ import sys
 
 import pytest
 
-from neutron_ovs_fix import seams, stock
-from neutron_ovs_fix.agent.agent import StockAgent
-from neutron_ovs_fix.extras.agent import FullAgent
+from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent import bridge, seams
+from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.compat import StockAgent
 from neutron_ovs_fix.simulation.host import Host
+from tests.unit.agent.steps import plug
 
 SCRIPT = """
 import sys
@@ -40,7 +42,7 @@ def run_entry(alter="pass"):
 def test_neutrons_main_gets_our_class_under_stocks_name():
     done = run_entry()
     assert done.stdout.split() == [
-        "neutron_ovs_fix.extras.agent",
+        "neutron_ovs_fix.agent.agent",
         "/opt/bin/neutron-openvswitch-agent",
         "neutron-openvswi",
         "neutron-openvswitch-agent",
@@ -66,20 +68,37 @@ def test_a_changed_signature_is_a_missing_seam(monkeypatch):
     ]
 
 
-def test_every_override_is_a_checked_seam():
+@pytest.mark.parametrize(
+    "ours", [Agent, bridge.IntegrationBridge], ids=lambda cls: cls.__name__
+)
+def test_every_override_is_a_checked_seam(ours):
+    theirs = ours.__base__
     overrides = {
         name
-        for layer in FullAgent.__mro__[: FullAgent.__mro__.index(StockAgent)]
-        for name in vars(layer).keys() & vars(StockAgent).keys()
-        if callable(getattr(FullAgent, name))
+        for name in vars(ours)
+        if callable(getattr(ours, name)) and hasattr(theirs, name)
     }
-    assert overrides <= seams.SEAMS[f"{stock.AGENT_MODULE}:OVSNeutronAgent"].keys()
+    checked = seams.SEAMS[f"{theirs.__module__}:{theirs.__name__}"]
+    assert overrides - {"__init__"} <= checked.keys()
+
+
+def test_a_missing_attribute_is_a_refusal_before_any_port_is_touched(bare_host):
+    row = plug(bare_host, 5)
+    del bare_host.ovsdb.idl._last_seqno
+    with pytest.raises(ValueError, match=r"lacks agent\.ovs\.\S+\._last_seqno"):
+        bare_host.start_agent(Agent)
+    assert row.port == {}
+
+
+def test_steins_ovs_ofctl_driver_is_refused():
+    with pytest.raises(ValueError, match="of_interface = native"):
+        bridge.replace_classes(dict.fromkeys(("br_int", "br_phys", "br_tun"), object))
 
 
 @pytest.mark.parametrize(("release", "warns"), [("29.1.0", False), ("99.0.0", True)])
 def test_a_newer_release_warns_and_runs(monkeypatch, caplog, release, warns):
     monkeypatch.setattr(stock, "release", lambda: release)
-    with Host(FullAgent) as host:
+    with Host(Agent) as host:
         host.boot(5)
         assert host.problems() == set()
     assert (f"Neutron {release} is newer" in caplog.text) == warns

@@ -5,9 +5,8 @@ A case acts on a host, and may return problems that the host's own verdict canno
 
 import pytest
 
-from neutron_ovs_fix.agent.agent import StockAgent
-from neutron_ovs_fix.agent.sweep import SweepingAgent
-from neutron_ovs_fix.extras.agent import FullAgent
+from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.compat import StockAgent
 from neutron_ovs_fix.simulation.host import Host
 from tests.unit.agent.steps import id_of, on_call, plug, time_out, update_by_api
 
@@ -23,7 +22,7 @@ def case(function):
 def exception_in_the_iteration_of_a_removal(host):
     host.deliver(host.ovsdb.delete(host.boot(5)))
     plug(host, 6)
-    on_call(host, "details", time_out)
+    on_call(host, "security_groups", time_out)
 
 
 @case
@@ -36,7 +35,7 @@ def timeout_during_teardown(host):
 def removal_during_repeated_resyncs(host):
     victim = host.boot(5)
     plug(host, 6)
-    on_call(host, "details", time_out, times=7)
+    on_call(host, "security_groups", time_out, times=7)
     host.iterate(2)
     host.deliver(host.ovsdb.delete(victim))
 
@@ -59,7 +58,7 @@ def wired_and_gone_before_an_ovs_restart_is_noticed(host):
 def exception_after_an_ovs_restart(host):
     host.boot(5)
     host.restart_ovs()
-    on_call(host, "details", time_out)
+    on_call(host, "security_groups", time_out)
 
 
 @case
@@ -169,8 +168,7 @@ def trusted_port_at_minus_one(host):
 def api_delete_of_a_row_without_an_ofport(host):
     row = host.boot(5)
     host.deliver(host.ovsdb.update(row, ofport=[]))
-    host.server.status[id_of(row)] = "deleted"
-    host.agent.port_delete(None, port_id=id_of(row))
+    host.server.delete_port(id_of(row))
 
 
 @case
@@ -198,6 +196,8 @@ def run(agent_class, case, **options):
         assert host.problems() == set()
         unseen = case(host) or set()
         host.settle(30)
+        if agent_class is Agent:
+            assert host.open_rows() == set()
         return host.problems() | unseen
 
 
@@ -207,12 +207,7 @@ cases = pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
 @cases
 @pytest.mark.parametrize("minimize_polling", [True, False])
 def test_our_agent(case, minimize_polling):
-    assert run(FullAgent, case, minimize_polling=minimize_polling) == set()
-
-
-@cases
-def test_our_agent_needs_none_of_its_extras(case):
-    assert run(SweepingAgent, case) == set()
+    assert run(Agent, case, minimize_polling=minimize_polling) == set()
 
 
 @cases

@@ -5,8 +5,8 @@ import futurist
 import psutil
 from futurist import _thread
 
-from neutron_ovs_fix.extras import footprint
-from neutron_ovs_fix.extras.agent import FullAgent
+from neutron_ovs_fix.agent import footprint
+from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.simulation.host import Host
 
 
@@ -20,7 +20,7 @@ def test_an_idle_worker_of_oslo_messaging_sleeps_longer_than_stocks(monkeypatch)
             timeout = 0.01
         return get(self, block, timeout)
 
-    with Host(FullAgent):
+    with Host(Agent):
         pass
     monkeypatch.setattr(queue.Queue, "get", watched_get)
     with futurist.ThreadPoolExecutor(1) as pool:
@@ -29,7 +29,7 @@ def test_an_idle_worker_of_oslo_messaging_sleeps_longer_than_stocks(monkeypatch)
 
 
 def test_the_sweep_returns_memory_that_was_freed_between_live_blocks():
-    with Host(FullAgent) as host:
+    with Host(Agent) as host:
         blocks = [b"x" * (4000 + n % 2) for n in range(25_000)]  # 100 MB
         blocks = blocks[::-100]
         before = psutil.Process().memory_info().rss

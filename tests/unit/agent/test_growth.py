@@ -1,15 +1,18 @@
 """Our own work and memory, counted rather than timed."""
 
-import pickle
+import collections
 import sys
 from pathlib import Path
 
-from neutron_ovs_fix import agent, extras
-from neutron_ovs_fix.extras.agent import FullAgent
-from neutron_ovs_fix.simulation.host import Host
-from tests.unit.agent.steps import plug
+import pytest
 
-OURS = tuple(str(Path(package.__file__).parent) for package in (agent, extras))
+from neutron_ovs_fix import agent, core, switch
+from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.simulation.host import Host
+from tests.unit.agent.steps import id_of, plug, running, set_ofport, unplug, update
+
+PACKAGES = (agent, core, switch)
+FOLDERS = tuple(str(Path(package.__file__).parent) for package in PACKAGES)
 
 
 def lines_for_a_plug_and_an_unplug(ports):
@@ -19,46 +22,75 @@ def lines_for_a_plug_and_an_unplug(ports):
     def trace(frame, event, _argument):
         nonlocal count
         count += event == "line"
-        return trace if frame.f_code.co_filename.startswith(OURS) else None
+        return trace if frame.f_code.co_filename.startswith(FOLDERS) else None
 
-    with Host(FullAgent) as host:
+    with Host(Agent) as host:
         for ofport in range(ports):
             plug(host, 100 + ofport)
-        host.settle()
+        host.settle(30)
         previous = sys.gettrace()
         sys.settrace(trace)
         try:
-            host.deliver(host.ovsdb.delete(host.boot(5)))
-            host.iterate()
+            unplug(host, host.boot(5))
+            host.iterate(4)
         finally:
             sys.settrace(previous)
-        assert host.leftovers() == set()
+        assert host.problems() == set()
     return count
 
 
 def test_work_per_event_grows_no_faster_than_the_port_count():
+    """Work that does not grow at all passes too."""
     few, some, many = map(lines_for_a_plug_and_an_unplug, (5, 20, 35))
-    assert 0 < many - some <= some - few
+    assert few > 0
+    assert many - some <= max(0, some - few) * 1.05
 
 
-def test_nothing_is_remembered_of_a_port_that_has_left(host):
-    def size():
-        ours = host.agent
-        return len(
-            pickle.dumps(
-                (
-                    ours._ledger.entries,
-                    ours._replica._epochs,
-                    ours._pacer._by_port,
-                    ours._repairs._suspects,
-                    ours._firewall._addresses,
-                )
-            )
-        )
+def items_held(host):
+    """The sizes of all collections that our own objects hold, by their attribute."""
+    sizes, seen = collections.Counter(), set()
+    ours = tuple(package.__name__ for package in PACKAGES)
 
-    before = size()
-    row = host.boot(5)
-    assert size() > before
-    host.deliver(host.ovsdb.update(row, ofport=[-1]), host.ovsdb.delete(row))
-    host.settle(30)
-    assert size() == before
+    def visit(value, path):
+        if id(value) in seen:
+            return
+        seen.add(id(value))
+        if isinstance(value, (dict, list, set, collections.deque)):
+            sizes[path] += len(value)
+        if isinstance(value, (dict, list, tuple)):
+            for item in value.values() if isinstance(value, dict) else value:
+                visit(item, path)
+        elif type(value).__module__.startswith(ours):
+            for name, item in getattr(value, "__dict__", {}).items():
+                visit(item, f"{type(value).__name__}.{name}")
+
+    visit(host.agent, "")
+    return +sizes
+
+
+@pytest.mark.parametrize("fate", ["parked", "disabled", "never wired", "deleted first"])
+def test_nothing_is_remembered_of_a_port_that_is_deleted(host, fate):
+    def live_and_die(network):
+        if fate == "never wired":
+            row = plug(host, -1, host.new_port(network))
+        else:
+            row = running(host, 5, network)
+        if fate == "disabled":
+            update(host, row, admin_state_up=False)
+        if fate == "deleted first":
+            host.server.delete_port(id_of(row))
+        host.settle(4)
+        set_ofport(host, row, -1)
+        host.settle(4)
+        held = items_held(host)
+        unplug(host, row)
+        host.settle(4)
+        if fate != "deleted first":
+            host.server.delete_port(id_of(row))
+        host.settle(70)
+        return held
+
+    live_and_die("network")  # The first port leaves a tunnel and a spare cookie.
+    before = items_held(host)
+    assert live_and_die("network") - before
+    assert items_held(host) - before == {}

@@ -7,8 +7,8 @@ import pytest
 from packaging.version import Version
 
 from neutron_ovs_fix import stock
-from neutron_ovs_fix.agent.agent import StockAgent
-from neutron_ovs_fix.extras.agent import FullAgent
+from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.compat import StockAgent
 from neutron_ovs_fix.simulation import replay
 
 FOLDER = Path(__file__).parents[2] / "recordings"
@@ -26,7 +26,7 @@ def read(path):
 
 @recordings
 def test_our_agent(path):
-    assert list(replay.failures(FullAgent, read(path))) == []
+    assert list(replay.failures(Agent, read(path))) == []
 
 
 @recordings
@@ -88,4 +88,4 @@ def test_an_unusable_recording_is_named(text, message):
 def test_ofport_minus_one_is_not_a_move():
     before = {"lost": 47, "moved": 1, "still": 2, "gone": 3, "back": -1}
     after = {"lost": -1, "moved": 9, "still": 2, "back": 10}
-    assert sorted(FullAgent._get_ofport_moves(after, before)) == ["back", "moved"]
+    assert sorted(Agent._get_ofport_moves(after, before)) == ["back", "moved"]

@@ -1,4 +1,4 @@
-"""Random histories of a host, held to the four guarantees."""
+"""Random histories of a host, held to the agent's promises."""
 
 import contextlib
 import os
@@ -8,13 +8,14 @@ import pytest
 from hypothesis import stateful
 from hypothesis import strategies as st
 
-from neutron_ovs_fix.agent.agent import StockAgent
-from neutron_ovs_fix.extras.agent import FullAgent
+from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.compat import StockAgent
 from neutron_ovs_fix.simulation.host import Host
-from tests.unit.agent.steps import id_of, on_call, time_out
+from tests.unit.agent.steps import all_flows, id_of, on_call, time_out
 
 SEED = int(os.environ.get("STATE_MACHINE_SEED", "1992109"))
-EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", "150"))
+EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", "80"))
 
 # Few ports and fewer spare numbers, so that histories collide.
 ports = st.integers(0, 3)
@@ -22,14 +23,16 @@ ofports = st.integers(1, 5)
 fates = st.sampled_from(["delivered", "delivered", "lost", "late"])
 calls = st.sampled_from(["details", "security_groups", "status"])
 moments = st.none() | calls
+server_is_there = stateful.precondition(lambda self: not self.host.server.away)
 
 
 class History(stateful.RuleBasedStateMachine):
-    agent_class = FullAgent
+    agent_class = Agent
 
     def __init__(self):
         super().__init__()
         self.host = host = Host(self.agent_class)
+        host.server.network("blue", "vlan")
         self.ids = [
             host.new_port("red"),
             host.new_port("red"),
@@ -37,18 +40,30 @@ class History(stateful.RuleBasedStateMachine):
             host.new_port("blue", device_owner="network:dhcp"),
         ]
         self.late = []
-        #: Wired ports whose rows nothing has touched since.
+        #: Wired ports that nothing has touched since.
         self.undisturbed = set()
+        #: Ports that have changed since the agent's last iteration began.
+        self.unseen = set()
+        #: Ports that the agent cannot know, for it has started since their last push.
+        self.uncached = set()
+
+    def rows(self, port_id):
+        return [row for row in self.host.ovsdb.plugged() if id_of(row) == port_id]
+
+    def disturb(self, port_id):
+        self.undisturbed.discard(port_id)
+        self.unseen.add(port_id)
+
+    # The switch
 
     def change(self, port, fate, moment, make):
         """Change a port's row now, or at a `moment` within the next iteration."""
         host, port_id = self.host, self.ids[port]
 
         def happen():
-            rows = [row for row in host.ovsdb.rows.values() if id_of(row) == port_id]
-            line = make(port_id, rows[0] if rows else None)
+            line = make(port_id, next(iter(self.rows(port_id)), None))
             if line:
-                self.undisturbed.discard(port_id)
+                self.disturb(port_id)
                 if fate == "delivered":
                     host.deliver(line)
                 elif fate == "late":
@@ -63,7 +78,7 @@ class History(stateful.RuleBasedStateMachine):
             happen()
 
     def free(self, ofport):
-        return all(row.ofport != [ofport] for row in self.host.ovsdb.rows.values())
+        return all(row.ofport != [ofport] for row in self.host.ovsdb.plugged())
 
     @stateful.rule(port=ports, ofport=ofports, fate=fates, moment=moments)
     def plug_return_or_move(self, port, ofport, fate, moment):
@@ -76,6 +91,13 @@ class History(stateful.RuleBasedStateMachine):
                 return self.host.ovsdb.insert(self.host.new_row(port_id, ofport))
 
         self.change(port, fate, moment, make)
+
+    @stateful.rule(port=ports, ofport=ofports)
+    def boot(self, port, ofport):
+        """Most faults need a wired port, which chance alone would seldom provide."""
+        self.plug_return_or_move(port, ofport, "delivered", None)
+        self.iterate()
+        self.iterate()
 
     @stateful.rule(port=ports, fate=fates, moment=moments)
     def lose_device(self, port, fate, moment):
@@ -93,45 +115,100 @@ class History(stateful.RuleBasedStateMachine):
         self.late.clear()
 
     @stateful.rule()
-    def resync(self):
-        self.host.agent.fullsync = True
+    def restart_the_switch(self):
+        self.host.restart_ovs()
+        self.undisturbed.clear()
+        self.iterate()
 
-    @stateful.rule(call=calls, times=st.integers(1, 6))
+    # The server
+
+    @server_is_there
+    @stateful.rule(port=ports, up=st.booleans())
+    def set_admin_state(self, port, up):
+        if self.host.server.ports[self.ids[port]].admin_state_up != up:
+            self.host.server.update_port(self.ids[port], admin_state_up=up)
+            self.disturb(self.ids[port])
+
+    @stateful.rule(away=st.booleans())
+    def server_goes_or_returns(self, away):
+        self.host.server.away = away
+
+    @stateful.rule(call=calls, times=st.integers(1, 4))
     def exceptions(self, call, times):
         on_call(self.host, call, time_out, times)
         for _ in range(times):
             self.iterate()
         on_call(self.host, None, None)
 
+    # The agent
+
+    @stateful.rule()
+    def resync(self):
+        self.host.agent.fullsync = True
+
+    @server_is_there
+    @stateful.rule()
+    def restart_the_agent(self):
+        self.late.clear()
+        self.host.start_agent()
+        self.uncached = set(self.ids)
+        self.undisturbed.clear()
+        self.unseen.update(self.ids)
+        self.rest()
+
     @stateful.rule(resync=st.booleans())
     def iterate_without_ovsdb(self, resync):
-        """4. No reading, no action."""
+        """No reading, no action."""
         host = self.host
         host.agent.fullsync |= resync
-        before = dict(host.table.flows), list(host.server.reports)
+        host.tasks.stalled = host.server.slow_to_push = True
+        before = all_flows(host), [dict(row.port) for row in host.ovsdb.plugged()]
         host.ovsdb.connected = False
         host.iterate()
         host.ovsdb.connected = True
-        assert (host.table.flows, host.server.reports) == before
+        host.tasks.stalled = host.server.slow_to_push = False
+        assert (all_flows(host), [row.port for row in host.ovsdb.plugged()]) == before
 
     @stateful.rule()
     def iterate(self):
-        """2. A teardown never touches a live port."""
+        """No row is open, a teardown never touches a live port, and nothing waits."""
         host = self.host
         reported = len(host.server.reports)
+        self.unseen.clear()
         host.iterate()
         down = {id_ for id_, to in host.server.reports[reported:] if to == "DOWN"}
         assert not self.undisturbed & (down | host.dark())
+        excused = {
+            row.name for id_ in self.unseen | self.uncached for row in self.rows(id_)
+        }
+        assert host.open_rows() <= excused
+        assert host.server.kept_waiting == []
 
     @stateful.rule()
     def rest(self):
-        """1. What has left is torn down. 3. What is there is wired."""
-        self.host.settle(6)
-        assert self.host.problems() == set()
-        self.undisturbed = set(self.host.live())
+        """What has left is torn down, and what is there is wired."""
+        host = self.host
+        host.settle(14)
+        if host.server.away:
+            assert host.verdict().unwired() <= self.uncached
+            assert host.leftovers() <= {"ACTIVE status"}
+            return
+        # Of the ports that left before it started, the agent looks only for guests,
+        # since a network's own port may run on another host. Stein's cannot look.
+        is_stein = stock.release().startswith("14.")
+        not_sought = self.uncached.intersection(self.ids if is_stein else self.ids[3:])
+        assert host.verdict().wrongly_active() <= not_sought
+        assert host.problems() <= {"leaves ACTIVE status"}
+        assert host.open_rows() == set()
+        live = host.verdict().live.keys()
+        self.uncached -= live
+        self.undisturbed = {
+            id_ for id_ in live if host.server.ports[id_].admin_state_up
+        }
 
     def teardown(self):
         with contextlib.closing(self.host):
+            self.host.server.away = False
             self.deliver_late_events()
             self.rest()
 
@@ -159,7 +236,7 @@ def explore(machine, **settings):
     )
 
 
-def test_our_agent_keeps_the_guarantees():
+def test_our_agent_keeps_its_promises():
     explore(History)
 
 

@@ -11,6 +11,7 @@ import pytest
 import neutron_ovs_fix
 from neutron_ovs_fix import stock
 from neutron_ovs_fix.check.faults import FAULTS
+from tests.unit.agent.steps import nearest_release
 
 RECORDED = json.loads((Path(__file__).parents[2] / "recordings/stock.json").read_text())
 #: The same sequences in the agent's own tests.
@@ -75,9 +76,8 @@ def test_stock_has_faults_and_ours_has_none(unpatched):
     assert column(unpatched, "Fix") == {"ok"}
     assert "All of its seams are there" in unpatched.stderr
     for fault, case in CASES.items():
-        recorded = RECORDED.get(stock.release(), {}).get(case)
-        if recorded is not None:
-            assert (unpatched.rows[fault]["Stock"] == "affected") == bool(recorded)
+        recorded = RECORDED[nearest_release(RECORDED, stock.release())][case]
+        assert (unpatched.rows[fault]["Stock"] == "affected") == bool(recorded)
 
 
 def test_a_backport_shows_though_the_version_is_the_same(unpatched, tmp_path):
