@@ -1,0 +1,69 @@
+"""A ledger, with the few steps that an iteration takes around the planner."""
+
+import itertools
+
+from neutron_ovs_fix.core import planner
+from neutron_ovs_fix.core.ledger import Ledger, Verdict
+from neutron_ovs_fix.core.reading import Reading, Row
+
+INTERVAL = 2
+
+
+class World:
+    def __init__(self):
+        self.ledger, self.now = Ledger(INTERVAL), 100.0
+        self.rows, self.verdicts = {}, {}
+        self._stamps = itertools.count(1)
+
+    @property
+    def reading(self):
+        return Reading(dict(self.rows), {}, {})
+
+    def add(self, port_id, ofport, **fields):
+        stamp = next(self._stamps)
+        row = Row(f"row{stamp}", f"tap-{port_id}", port_id, f"mac-{port_id}", ofport)
+        row = row._replace(**{"stamp": stamp, **fields})
+        self.rows[row.uuid] = row
+        return row
+
+    def change(self, row, **fields):
+        self.rows[row.uuid] = row._replace(**{"stamp": next(self._stamps), **fields})
+        return self.rows[row.uuid]
+
+    def delete(self, row):
+        del self.rows[row.uuid]
+
+    def plan(self, one_batch=False):
+        """A port is OPEN unless `verdicts` says otherwise."""
+        self.ledger.observe(self.reading, self.now)
+        for port_id, port in self.ledger.ports.items():
+            if port.is_due(self.now):
+                verdict = self.verdicts.get(port_id, Verdict.OPEN)
+                known = verdict not in (Verdict.FOREIGN, Verdict.WAITING)
+                self.ledger.hear(port_id, verdict, known, self.now)
+        return planner.plan(self.ledger, self.reading, self.now, one_batch)
+
+    def iterate(self):
+        """Plan, and note that all of it has succeeded."""
+        plan, ledger = self.plan(), self.ledger
+        for row in plan.fence:
+            ledger.claimed.add(row.uuid)
+            ledger.fenced[row.uuid] = row
+        for port_id, seat in plan.release.items():
+            ledger.unseat(port_id, seat, failed=False, now=self.now)
+        for port_id in wired_by(plan):
+            ledger.seat(port_id)
+            ledger.fenced.pop(ledger.ports[port_id].seat.uuid, None)
+            ledger.finish(port_id)
+        for port_id in plan.forget:
+            del ledger.ports[port_id]
+        return plan
+
+    def boot(self, port_id, ofport):
+        row = self.add(port_id, ofport)
+        self.iterate()
+        return row
+
+
+def wired_by(plan):
+    return [port_id for batch in plan.batches for port_id in batch.wire]
