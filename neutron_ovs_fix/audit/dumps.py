@@ -8,7 +8,8 @@ import json
 import re
 from typing import IO, Any, Iterable, Iterator, NamedTuple
 
-from neutron_ovs_fix.audit.snapshot import COLUMNS, DEAD_VLAN, Placement, Row, Tables
+from neutron_ovs_fix.audit.snapshot import COLUMNS, Placement, Row, Tables
+from neutron_ovs_fix.core.reading import DEAD_VLAN
 from neutron_ovs_fix.flows import parser
 from neutron_ovs_fix.reporting.status import Failure
 

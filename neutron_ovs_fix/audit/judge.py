@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 from typing import Hashable, Iterator, NamedTuple
 
-from neutron_ovs_fix.audit.snapshot import DEAD_VLAN, Interface, QosRow, Snapshot
+from neutron_ovs_fix.audit.snapshot import Interface, QosRow, Snapshot
+from neutron_ovs_fix.core.reading import DEAD_VLAN
 from neutron_ovs_fix.flows.claims import Claim, Role, claims
 from neutron_ovs_fix.flows.parser import Flow, PortRef
 
@@ -106,6 +107,8 @@ class _LivePorts:
             if interface.ofport != -1
             and _may_be_on(snapshot.integration_bridge, interface)
         ]
+        #: Our agent keeps a network's flows for as long as it has a parked port.
+        self._held = set(filter(None, (i.place.held_vlan for i in snapshot.interfaces)))
         self._macs = {interface.mac for interface in self._interfaces}
         self._numbers = {i.name: i.ofport for i in self._interfaces if i.ofport}
         #: Each ofport's own MAC. It has several if the rows' bridges are unknown.
@@ -148,7 +151,7 @@ class _LivePorts:
 
     def vlans(self) -> set[int] | None:
         """The local VLANs in use, or None if a Neutron port's is unknown."""
-        used = {DEAD_VLAN}
+        used = {DEAD_VLAN, *self._held}
         for interface in self._interfaces:
             vlans = interface.place.vlans
             if not vlans and interface.ofport in self._wired_on:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, Dict, List, Mapping, NamedTuple
 
+from neutron_ovs_fix.core.reading import DEAD_VLAN, HELD_VLAN
 from neutron_ovs_fix.flows.claims import Role
 from neutron_ovs_fix.flows.parser import Flow
 
@@ -20,7 +21,6 @@ COLUMNS = {
     "QoS": ("queues", "_uuid", "type", "external_ids"),
     "Queue": ("dscp", "_uuid", "external_ids"),
 }
-DEAD_VLAN = 4095
 LOCAL_OFPORT = 65534
 
 
@@ -31,6 +31,8 @@ class Placement(NamedTuple):
     #: None if unknown. A port that is down keeps its network's VLAN in use.
     vlans: frozenset[int] | None = None
     qos: str | None = None
+    #: The local VLAN that our agent holds for a row which it has fenced.
+    held_vlan: int | None = None
 
 
 class Interface(NamedTuple):
@@ -82,12 +84,15 @@ def placements(tables: Tables) -> dict[str, Placement]:
     }
     found: dict[str, Placement] = {}
     for row in tables["Port"]:
-        tags = text(row, "tag"), row.get("other_config", {}).get("tag", "")
+        config, tag = row.get("other_config", {}), text(row, "tag")
+        held = config.get(HELD_VLAN, "") if tag == str(DEAD_VLAN) else ""
+        tags = tag, config.get("tag", ""), held
         vlans = frozenset(int(tag) for tag in tags if tag.isdecimal()) - {DEAD_VLAN}
         place = Placement(
             bridges.get(text(row, "_uuid")),
             vlans if vlans or {"tag", "other_config"} <= row.keys() else None,
             text(row, "qos") or None,
+            int(held) if held.isdecimal() else None,
         )
         found.update((names[id_], place) for id_ in row["interfaces"] if id_ in names)
     return found

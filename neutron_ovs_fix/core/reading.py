@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from typing import Mapping, NamedTuple
 
+DEAD_VLAN = 4095
+#: Neutron's firewall takes a port's VLAN from other_config:tag, even for a disabled
+#: port. So a fence moves that number to this key, where only we look for it.
+HELD_VLAN = "ovs_fix_vlan"
+
 
 class Row(NamedTuple):
     """An Interface row of OVSDB."""

@@ -14,12 +14,8 @@ from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 from ovsdbapp.backend.ovs_idl import idlutils
 
 from neutron_ovs_fix.core.batches import isolate
-from neutron_ovs_fix.core.reading import Row
+from neutron_ovs_fix.core.reading import DEAD_VLAN, HELD_VLAN, Row
 
-DEAD_VLAN = 4095
-#: Neutron's firewall takes a port's VLAN from other_config:tag, even for a disabled
-#: port. So a fence moves that number to this key, where only we look for it.
-HELD_VLAN = "ovs_fix_vlan"
 _CLOSED = {"tag": DEAD_VLAN, "vlan_mode": "trunk", "trunks": DEAD_VLAN}
 #: That of the flow which Neutron's drop_port() writes.
 _DROP_PRIORITY = 2

@@ -11,8 +11,8 @@ from tests.sandbox.agent import SCRIPTS
 from tests.sandbox.processes import run
 from tests.sandbox.server import BIN
 
-#: With threads, stock's process outlives its loop until it is killed. So does ours.
-EXITS = int(metadata.version("neutron").split(".")[0]) < 27
+#: With threads, stock's process outlives its loop until it is killed.
+STOCK_EXITS = int(metadata.version("neutron").split(".")[0]) < 27
 
 
 def appearance(host, kind):
@@ -41,8 +41,8 @@ def appearance(host, kind):
     agent.settle()
     agent.signal_main_thread(signal.SIGTERM)
     agent.wait_for_line("Agent caught SIGTERM")
-    if EXITS:
-        seen["exit code"] = agent.process.wait(timeout=180)
+    if kind == "fix" or STOCK_EXITS:
+        assert agent.process.wait(timeout=180) == 0
     agent.stop(signal.SIGKILL)
     return seen
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sandbox.audit import expect_silent_audit
+from tests.sandbox.audit import audit, expect_silent_audit
 from tests.sandbox.bench import CLEAN, Trial
 from tests.sandbox.guest import Guest
 from tests.sandbox.processes import wait_for
@@ -78,17 +78,23 @@ def test_every_flow_returns_after_an_ovs_restart(trial):
     expect_clean(trial)
 
 
-def test_a_row_without_a_device_gives_up_its_vlan(trial):
-    victim = trial.boot(alone=True)
+def test_a_parked_port_is_fenced_and_the_audit_knows_whose_vlan_it_holds(trial):
+    victim, switch = trial.boot(alone=True), trial.host.switch
+    vlan = switch.vsctl("get", "Port", victim.name, "tag")
     victim.lose_device()
+    victim.wait_for_status("DOWN")
     trial.agent.settle()
-    tag = trial.host.switch.vsctl("get", "Port", victim.name, "tag")
+    fence = switch.vsctl("get", "Port", victim.name, "tag", "vlan_mode", "trunks")
+    held = switch.dump("br-tun", "table=4")
+    findings = audit(trial.host, "--long", "--wait", "0").rows
     victim.delete_row()
-    assert tag == "4095"
+    assert fence.split() == ["4095", "trunk", "[4095]"]
+    assert any(f"set_field:{4096 + int(vlan)}->vlan_vid" in flow for flow in held)
+    assert [row["Kind"] for row in findings] == ["stuck_row"]
     expect_clean(trial)
 
 
-def test_connections_of_a_removed_port_go_and_no_others(trial):
+def test_connections_go_when_the_port_is_deleted_and_no_others(trial):
     def entries(guest):
         table = trial.host.switch.connections()
         return {entry for entry in table if f"={guest.address}," in entry}
@@ -100,16 +106,18 @@ def test_connections_of_a_removed_port_go_and_no_others(trial):
     assert one.reaches(other)
     theirs = entries(other)
     assert theirs
-    assert entries(victim)
     victim.detach()
     trial.agent.settle()
-    assert entries(victim) == set()
+    assert entries(victim)
+    trial.api.call("DELETE", f"ports/{victim.id}")
+    # They would time out after 30 s.
+    wait_for(lambda: not entries(victim), "its connections to be flushed", timeout=10)
     # Older ones may have timed out; the one just made has 30 s.
     assert entries(other) & theirs
     expect_clean(trial)
 
 
-def test_a_freed_vlan_keeps_no_connections(trial):
+def test_a_networks_connections_go_when_its_last_port_is_unbound(trial):
     network = trial.api.network()
     pair = [trial.host.boot(network) for _ in range(2)]
     zone = trial.host.switch.vsctl("get", "Port", pair[0].name, "tag")
@@ -125,7 +133,10 @@ def test_a_freed_vlan_keeps_no_connections(trial):
     for guest in pair:
         guest.wait_for_status("DOWN")
     trial.agent.settle()
-    assert entries() == []
+    assert entries()
+    for guest in pair:
+        trial.api.update_port(guest.id, **{"binding:host_id": ""})
+    wait_for(lambda: not entries(), "the zone to be flushed", timeout=10)
     expect_clean(trial)
 
 
