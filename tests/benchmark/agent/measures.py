@@ -1,6 +1,7 @@
 """What is measured. Each function returns {measure: figure}; lower is better."""
 
 import random
+import re
 import signal
 import statistics
 import time
@@ -8,14 +9,26 @@ import time
 from tests.benchmark.agent.rig import CONFIG, PATIENCE
 
 INTERVAL = CONFIG["agent"]["polling_interval"]
+#: What each agent logs when the server has answered a report.
+REPORTED = {
+    "stock": r"Configuration for devices up (\[.*?\])",
+    "fix": r"Reported ports up (\[.*?\])",
+}
 
 
 def restart(rig, kind, spare):
+    """From the start until the server has answered the report of every port."""
+    names = rig.host.switch.vsctl("list-ports", "br-int").split()
+    ports = sum(name.startswith("tap") for name in names)
+
+    def all_reported():
+        lists = re.findall(REPORTED[kind], rig.agent.output())
+        return len(set(re.findall(r"'([^']+)'", "".join(lists)))) >= ports
+
     rig.agent.stop(signal.SIGKILL)
     started = time.monotonic()
     rig.agent.start(kind)
-    # Stock's first iteration can be empty, if it beats ovsdb-client to the start.
-    rig.agent.wait_for_line("ports processed", timeout=PATIENCE)
+    rig.agent.wait_for(all_reported, "every port to be reported", PATIENCE)
     took = time.monotonic() - started
     # Keep the sweep out of later measures. Stock's waits for a port to change.
     rig.cycle([spare])
