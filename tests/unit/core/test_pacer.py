@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from neutron_ovs_fix.extras import pacer as module
+from neutron_ovs_fix.core import pacer as module
 from neutron_ovs_fix.simulation.clock import Clock
 
 INTERVAL = 2
