@@ -6,6 +6,7 @@ import contextlib
 from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 from oslo_log import log as logging
+from oslo_utils import netutils
 from ovsdbapp import exceptions as ovsdb_exceptions
 
 from neutron_ovs_fix.agent.cache import Details
@@ -168,7 +169,11 @@ class Wiring:
             # Neutron 29 skips a port that has a binding on another host, to keep an
             # update from reporting it up. But a port without flows would stay dark.
             details = {**details, "migrating_to": None}
-        self._ledger.seat(port_id)
+        # The switch refuses a whole bundle, other ports' flows too, for one bad MAC.
+        mac = port.row.mac if port.row else ""
+        self._ledger.seat(
+            port_id, mac if netutils.is_valid_mac(mac) else details["mac_address"]
+        )
         self._seated[port_id] = details
         return self._neutron.vlans.prepare(details) or port.need is Need.REWIRE
 

@@ -254,16 +254,15 @@ class Ledger:
 
     # What the agent has done
 
-    def seat(self, port_id: str) -> None:
-        """Call this before Neutron wires the port. A seat that it has stays."""
+    def seat(self, port_id: str, mac: str) -> None:
+        """Call this before Neutron wires the port with this MAC."""
         port = self.ports[port_id]
         assert port.row
         self.claimed.add(port.row.uuid)
         if port.wired and port.seat and port.seat.uuid == port.row.uuid:
             # Neutron's firewall keeps the MAC that it began with, and so do we.
-            port.seat = port.row._replace(mac=port.seat.mac)
-        else:
-            port.seat = port.row
+            mac = port.seat.mac
+        port.seat = port.row._replace(mac=mac)
 
     def finish(self, port_id: str) -> None:
         """Neutron has wired the port, and the switch has taken its flows."""

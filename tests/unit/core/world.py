@@ -52,7 +52,7 @@ class World:
         for port_id, seat in plan.release.items():
             ledger.unseat(port_id, seat, failed=False, now=self.now)
         for port_id in wired_by(plan):
-            ledger.seat(port_id)
+            ledger.seat(port_id, ledger.ports[port_id].row.mac)
             ledger.fenced.pop(ledger.ports[port_id].seat.uuid, None)
             ledger.finish(port_id)
         for port_id in plan.forget:
