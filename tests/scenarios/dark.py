@@ -42,12 +42,14 @@ def restart_during_an_outbound_migration(trial):
     guest = trial.boot()
     elsewhere = trial.bind_elsewhere_too(guest)
     trial.update(guest, **{"binding:profile": {"migrating_to": elsewhere}})
-    trial.expect_live(guest)
-    trial.hold_status(guest)
+    # Its status is not judged: Neutron 29 keeps a migrating port DOWN on purpose.
+    trial.expect_reach(guest)
+    trial.expect_reach(trial.witness, guest)
     trial.stream(trial.witness, guest)
     pings = trial.forbid(guest, trial.witness, address=SPOOFED)
     trial.restart_agent()
-    trial.expect_live(guest)
+    trial.expect_reach(guest)
+    trial.expect_reach(trial.witness, guest)
     trial.keep_trying(pings)
 
 
