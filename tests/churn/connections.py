@@ -4,10 +4,15 @@ import time
 from pathlib import Path
 
 from tests.churn.findings import Finding, clock
+from tests.churn.model import PARKED
+from tests.sandbox.processes import run
 
 #: Before Linux 6.15 the probes cannot stop TCP from doubling its wait at each loss.
 BACKS_OFF = not Path("/proc/sys/net/ipv4/tcp_rto_max_ms").exists()
 LONGEST_BACKOFF = 120
+#: A server without a device tries to send once a second, and its kernel closes the
+#: socket after this many tries. The default is 15, and this is the most.
+MOST_TRIES = 255
 
 
 class Connections:
@@ -18,10 +23,16 @@ class Connections:
 
     def open(self, ports):
         """Give each port a stream from the first on its network, if it has none."""
+        long_ago = time.monotonic() - MOST_TRIES / 2
+        for (server, client), stream in list(self._streams.items()):
+            if server.place == PARKED and not stream.advanced_since(long_ago):
+                self._probes.stop(self._streams.pop((server, client)))
         for client in ports:
             server = next(port for port in ports if port.network == client.network)
             if server is client or any(client is c for _server, c in self._streams):
                 continue
+            setting = f"net.ipv4.tcp_retries2={MOST_TRIES}"
+            run("ip", "netns", "exec", server.guest.namespace, "sysctl", setting)
             try:
                 stream = self._probes.stream(server.guest, client.guest)
             except OSError as error:

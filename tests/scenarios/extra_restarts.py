@@ -1,9 +1,25 @@
 """The agent or Open vSwitch restarts while a port is parked, disabled or cut off."""
 
+import contextlib
 import signal
 
+from tests.sandbox.processes import run
 from tests.scenarios.extra_steps import park, parked, unused_address
 from tests.scenarios.registry import scenario
+
+
+@contextlib.contextmanager
+def _agent_stopped(trial, next_kind=None):
+    """The sweep waits for the server's answers, which a busy machine can delay."""
+    with trial.agent_stopped(sweep=False):
+        yield
+        trial.agent.kind = next_kind or trial.agent.kind
+    trial.expect_sweep(timeout=60)
+
+
+def _restart_agent(trial, next_kind=None):
+    with _agent_stopped(trial, next_kind):
+        pass
 
 
 def _pair_on_their_own_network(trial):
@@ -15,10 +31,12 @@ def _pair_on_their_own_network(trial):
 def agent_restarts_while_a_network_is_parked(trial):
     """a network's two guests are suspended, the agent restarts, and they resume"""
     server, client = _pair_on_their_own_network(trial)
+    # By default the server's own kernel gives up after 15 s without a device.
+    run("ip", "netns", "exec", server.namespace, "sysctl", "net.ipv4.tcp_retries2=255")
     trial.stream(server, client)
     server.lose_device()
     park(trial, client)
-    trial.restart_agent()
+    _restart_agent(trial)
     # It would be given the parked network's local VLAN, if that had been forgotten.
     stranger = trial.boot(alone=True, port_security_enabled=False)
     pings = trial.forbid(client, stranger)
@@ -36,7 +54,7 @@ def device_returns_while_the_agent_is_stopped(trial):
     trial.stream(trial.witness, guest)
     park(trial, guest)
     trial.forbid(guest, trial.witness, address=unused_address())
-    with trial.agent_stopped():
+    with _agent_stopped(trial):
         guest.regain_device()
     trial.expect_live(guest)
 
@@ -47,7 +65,7 @@ def enabled_while_the_agent_is_stopped(trial):
     guest = trial.boot()
     trial.update(guest, admin_state_up=False)
     trial.expect_status(guest, "DOWN")
-    with trial.agent_stopped():
+    with _agent_stopped(trial):
         trial.api.update_port(guest.id, admin_state_up=True)
     trial.expect_live(guest)
 
@@ -74,14 +92,10 @@ def swapped_for_stock_while_parked(trial):
     """an operator goes back to stock while a guest is suspended, and it resumes"""
     guest, kind = trial.boot(), trial.agent.kind
     with parked(trial, guest):
-        trial.agent.stop(signal.SIGKILL)
-        trial.host.start("stock")
-        trial.expect_sweep()
+        _restart_agent(trial, "stock")
     trial.expect_live(guest)
     if kind != "stock":
-        trial.agent.stop(signal.SIGKILL)
-        trial.host.start(kind)
-        trial.expect_sweep()
+        _restart_agent(trial, kind)
 
 
 def _restart_the_switch(trial):
