@@ -17,6 +17,7 @@ server      what Neutron's code gets in place of its client for the server
 status      sends the statuses, and corrects those that late reports have undone
 vlans       holds local VLANs for ports that may come back
 connections flushes those that a port or a network has left
+failures    tells one port's error from one that every port would meet
 sweep       deletes an earlier run's flows
 firewall, extensions, dvr, trunks   adapters for those parts of Neutron
 repairs     logs, counts and notifies what stock would have missed

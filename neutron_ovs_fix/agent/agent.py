@@ -52,7 +52,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         pacer = Pacer(conf.AGENT.polling_interval)
         replica = Replica(self.ovs.ovsdb, self.int_br.br_name, wake=pacer.hurry)
         self._reconciler = assembly.assemble(
-            self, super(), replica, time.monotonic, functools.partial(pacer.hurry, "")
+            self, super(), replica, time.monotonic, wake=pacer.hurry
         )
         self._loop = Loop(
             self, super(), self._reconciler, replica, pacer, self._repairs
@@ -60,7 +60,11 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
 
     @staticmethod
     def _get_ofport_moves(current: dict[str, int], previous: dict[str, int]) -> Any:
-        """Going to ofport -1 is not a move (Neutron bug 1992109)."""
+        """Going to ofport -1 is not a move (Neutron bug 1992109).
+
+        The ledger decides what happens to such a port. This keeps Neutron's own list
+        of updated ports, which it logs and counts, in agreement with that.
+        """
         live = {k: n for k, n in current.items() if n != ovs_lib.INVALID_OFPORT}
         return StockAgent._get_ofport_moves(live, previous)
 
@@ -134,6 +138,12 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._loop.carry_out()
         return {"added": set(), "removed": set()}
 
+    def treat_vif_port(self, vif_port: Any, *args: Any) -> Any:
+        """Returns whether the port is to be opened."""
+        with self._reconciler.neutron.failures.catching(vif_port.vif_id):
+            return super().treat_vif_port(vif_port, *args)
+        return False
+
     def _set_port_vlan(self, port: Any, vlan: int) -> None:
         """From 21 on, Neutron opens a row here, before it has written the filter."""
 
@@ -150,7 +160,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             super()._dispose_local_vlan_hints()
 
     def loop_count_and_wait(self, start_time: float, port_stats: Any) -> None:
-        self._loop.end()
+        self._loop.guard(self._loop.end)
         super().loop_count_and_wait(start_time, port_stats)
         self._loop.sleep(elapsed=max(0.0, time.time() - start_time))
 

@@ -11,6 +11,7 @@ from neutron_ovs_fix.agent.cache import Cache, Details
 from neutron_ovs_fix.agent.connections import Connections
 from neutron_ovs_fix.agent.dvr import DvrClient
 from neutron_ovs_fix.agent.extensions import Extensions
+from neutron_ovs_fix.agent.failures import Failures
 from neutron_ovs_fix.agent.firewall import Firewall
 from neutron_ovs_fix.agent.questions import Questions
 from neutron_ovs_fix.agent.reconciler import Reconciler
@@ -38,7 +39,8 @@ def assemble(
     ledger = Ledger(interval)
     seated: dict[str, Details] = {}
     questions = Questions(clock, wake)
-    extensions = Extensions(agent.ext_manager, agent.context)
+    failures = Failures(bridge)
+    extensions = Extensions(agent.ext_manager, agent.context, failures)
     cache = Cache(agent, questions, extensions.prepare)
     reporter = Reporter(agent, cache, interval, clock)
     watch = StatusWatch(agent, cache, reporter, interval, clock)
@@ -51,6 +53,7 @@ def assemble(
         dvr=DvrClient(agent.dvr_agent, seated, questions),
         vlans=Vlans(agent, cache, firewall, connections),
         questions=questions,
+        failures=failures,
     )
     # The objects above have kept the real ones. Neutron's own code gets these.
     agent.plugin_rpc, agent.ext_manager = neutron.client, extensions
@@ -58,6 +61,7 @@ def assemble(
 
     reading = replica.read()
     if reading is None:
+        # Neutron's main() logs this, adds "agent terminated!", and exits 1.
         raise RuntimeError("OVSDB was lost while the agent started:")
     _adopt_rows(reading, fence.read_tagging(bridge), ledger, neutron.vlans)
     drop_flows = fence.DropFlows(ovs_agent_extension_api.OVSCookieBridge(bridge))
@@ -134,6 +138,7 @@ def close_rows_on_an_empty_switch(bridge: Any) -> None:
         for row in rows
         if row["type"] != "internal"
         and "iface-id" in row["external_ids"]
+        and row["name"] in tagging
         and tagging[row["name"]].network_id
     ]
     fence.close_rows(bridge, guests)

@@ -144,7 +144,7 @@ def replace_classes(stock_classes: dict[str, Any]) -> dict[str, Any]:
     for role, cls in ours.items():
         stock = stock_classes[role]
         if getattr(stock, "func", None) is not cls.__base__:
-            # Neutron's main() logs a ValueError and exits 1.
+            # Neutron's main() logs this, adds "agent terminated!", and exits 1.
             raise ValueError("neutron-ovs-fix needs [ovs] of_interface = native:")
         replaced[role] = functools.partial(cls, *stock.args, **stock.keywords)
     return replaced

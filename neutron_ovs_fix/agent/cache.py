@@ -91,6 +91,23 @@ class Cache:
         owner = getattr(self.port(port_id), "device_owner", None)
         return (owner or "").startswith("compute:")
 
+    def segmentation_id(self, port_id: str) -> Any:
+        """As the port's network has it. A change is pushed without the port."""
+        port = self.port(port_id)
+        network = port and self._cache._cache_by_type_and_id["Network"].get(
+            port.network_id
+        )
+        if (
+            not network
+            or not port.binding_levels
+            or not port.binding_levels[-1].segment
+        ):
+            return None
+        bound_to = port.binding_levels[-1].segment.id
+        return next(
+            (s.segmentation_id for s in network.segments if s.id == bound_to), None
+        )
+
     # Looking ports up
 
     def judge(self, port_id: str, groups_seen: set[Any]) -> tuple[Verdict, Details]:
@@ -143,8 +160,11 @@ class Cache:
         if port is None:
             return Verdict.CLOSED if self.is_deleted(port_id) else Verdict.FOREIGN
         if "port_id" not in details:
-            unbound = getattr(self.active_binding(port_id), "vif_type", "") == "unbound"
-            if unbound and port.admin_state_up and self.is_bound_here(port_id):
+            binding = self.active_binding(port_id)
+            # A router's port stays in use here when a failover binds it elsewhere.
+            stays = self.is_bound_here(port_id) or not self.is_guest(port_id)
+            under_way = binding and binding.vif_type == "unbound" and binding.host
+            if stays and under_way and port.admin_state_up:
                 return Verdict.REBINDING
             return Verdict.CLOSED
         # During a migration, Neutron describes the port to every host that asks.
@@ -163,6 +183,8 @@ class Cache:
 
     def forget(self, port_id: str) -> None:
         self._errors.pop(port_id, None)
+        with self._lock:
+            self._wanted.pop(port_id, None)
 
     def load(self, port_id: str) -> None:
         """Have the port in the cache. This may wait for the server."""
@@ -177,9 +199,14 @@ class Cache:
             with self._lock:
                 wanted = dict(self._wanted)
             for port_id, even_if_cached in wanted.items():
+                with self._lock:
+                    # If this lookup times out, the next pass begins with another.
+                    if port_id not in self._wanted:
+                        continue
+                    self._wanted[port_id] = self._wanted.pop(port_id)
                 self._fetch(port_id, even_if_cached, groups_seen)
                 with self._lock:
-                    if self._wanted[port_id] == even_if_cached:
+                    if self._wanted.get(port_id) == even_if_cached:
                         del self._wanted[port_id]
             answered = True
         except oslo_messaging.MessagingException as error:

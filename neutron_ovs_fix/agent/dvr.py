@@ -7,7 +7,7 @@ import functools
 from typing import Any, Iterator, Mapping
 
 from neutron_ovs_fix.agent.cache import Details
-from neutron_ovs_fix.agent.questions import Questions
+from neutron_ovs_fix.agent.questions import NotYet, Questions
 
 
 class DvrClient:
@@ -23,6 +23,8 @@ class DvrClient:
         self._dvr_agent, self._wired, self._questions = dvr_agent, wired, questions
         self._client, dvr_agent.plugin_rpc = dvr_agent.plugin_rpc, self
         self._tearing_down = False
+        # Pushes keep this set up to date. Neutron replaces it before it asks anew.
+        self._known_macs = dvr_agent.registered_dvr_macs
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self._client, name)
@@ -37,6 +39,14 @@ class DvrClient:
             yield
         finally:
             self._tearing_down = False
+
+    def get_dvr_mac_address_list(self, context: Any) -> Any:
+        """Neutron asks this after a switch restart, and would die of a timeout."""
+        macs = [*self._known_macs, self._dvr_agent.dvr_mac_address]
+        self._known_macs = self._dvr_agent.registered_dvr_macs
+        with contextlib.suppress(NotYet), self._questions.impatient():
+            return self._questions.ask(self._client.get_dvr_mac_address_list, context)
+        return [{"mac_address": str(mac)} for mac in macs]
 
     def get_ports(self, context: Any, filters: dict[str, Any]) -> Any:
         port_ids = filters.get("id", ())

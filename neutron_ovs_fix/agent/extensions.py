@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 from neutron_ovs_fix.agent import compat
 from neutron_ovs_fix.agent.cache import Details
+from neutron_ovs_fix.agent.failures import Failures
 
 
 class Extensions:
@@ -16,11 +17,17 @@ class Extensions:
     still kept up to date by the server's pushes.
     """
 
-    def __init__(self, manager: Any, context: Any) -> None:
-        self._manager, self._context = manager, context
+    def __init__(self, manager: Any, context: Any, failures: Failures) -> None:
+        self._manager, self._context, self._failures = manager, context, failures
         self._qos = manager["qos"].obj if "qos" in manager.names() else None
         #: Port id to policy id.
         self._policies: dict[str, str] = {}
+        self._qos_lost: set[str] = set()
+        #: The keys of other_config that a teardown outdates. metadata_path frees a
+        #: port's address, and would take it from the row again although another guest
+        #: has it by then. The two would get each other's metadata.
+        has_metadata = "metadata_path" in manager.names()
+        self.notes_in_rows = ("provider_ip", "provider_mac") if has_metadata else ()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._manager, name)
@@ -42,7 +49,18 @@ class Extensions:
             self._policies[details["port_id"]] = policy_id
 
     def handle_port(self, context: Any, details: Details) -> None:
-        self._keeping_policy(self._manager.handle_port, context, details)
+        port_id = details["port_id"]
+        with self._failures.catching(port_id):
+            if self._qos and port_id in self._qos_lost:
+                self._keeping_policy(
+                    self._qos.delete_port, context, {"port_id": port_id}
+                )
+                self._qos_lost.remove(port_id)
+            self._keeping_policy(self._manager.handle_port, context, details)
+
+    def flows_lost(self, port_ids: Iterable[str]) -> None:
+        """QoS does nothing for a port that it believes to be set up, so undo that."""
+        self._qos_lost = set(port_ids)
 
     def delete_port(self, context: Any, details: Details) -> None:
         self._keeping_policy(self._manager.delete_port, context, details)
@@ -59,10 +77,11 @@ class Extensions:
                 known.setdefault(policy.id, policy)
 
     def reset(self, port_id: str) -> None:
-        """QoS, for one, does nothing for a port that it believes to be set up."""
+        """The port's row was replaced, and what extensions wrote into it is gone."""
         self.delete_port(self._context, {"port_id": port_id})
 
     def forget(self, port_id: str) -> None:
+        self._qos_lost.discard(port_id)
         policy_id = self._policies.pop(port_id, None)
         if self._qos and policy_id and policy_id not in list(self._policies.values()):
             policy_map = self._qos.policy_map

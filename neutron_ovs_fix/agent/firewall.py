@@ -60,6 +60,9 @@ class Firewall:
         finally:
             vars(self._sg_agent).pop("remove_devices_filter", None)
 
+    def has_flows(self) -> bool:
+        return bool(self._bridge.dump_flows(CONSTANTS.BASE_EGRESS_TABLE))
+
     def remove(self, port_ids: Collection[str]) -> None:
         self._sg_agent.remove_devices_filter(self.filtered().intersection(port_ids))
 

@@ -38,17 +38,24 @@ class Questions:
         self._open: set[str] = set()
         self._overdue: set[str] = set()
         self._answers: dict[str, _Answer] = {}
+        self._used: set[str] = set()
         self._news = self._silent = False
         self._caller = threading.local()
 
     @contextlib.contextmanager
     def impatient(self) -> Iterator[None]:
-        """Within this block, this thread does not wait long for the server."""
+        """Within this block, this thread does not wait long for the server.
+
+        An answer serves until the block ends, since a batch may be tried in parts.
+        """
         self._caller.impatient = True
         try:
             yield
         finally:
             self._caller.impatient = False
+            with self._lock:
+                while self._used:
+                    self._answers.pop(self._used.pop(), None)
 
     def ask(self, call: Callable[..., Any], context: Any, *args: Any, **kw: Any) -> Any:
         if not getattr(self._caller, "impatient", False):
@@ -66,10 +73,11 @@ class Questions:
             question = functools.partial(call, context, *args, **kw)
             background.start(lambda: self._put(key, question), wait=patience)
         with self._lock:
-            answer = self._answers.pop(key, None)
+            answer = self._answers.get(key)
             if answer is None:
                 self._overdue |= self._open & {key}
                 raise NotYet(key)
+            self._used.add(key)
         if answer.error:
             raise answer.error
         return answer.value

@@ -111,12 +111,14 @@ class Reconciler:
         filtered &= ports.keys()
         self.ledger.flows_lost(filtered)
         self.neutron.vlans.flows_lost()
+        self.neutron.extensions.flows_lost(ports)
         self.trunks.announce_again()
         rows = filter(None, (ports[port_id].row for port_id in filtered))
         fence.close_rows(self.agent.int_br, [row.name for row in rows])
         # The driver is about to forget its ports, but may have written flows for some
         # since the restart.
-        firewall.remove(filtered)
+        if firewall.has_flows():
+            firewall.remove(filtered)
 
     def bridge_recreated(self) -> None:
         self.ledger.want(self.ledger.ports, Need.REWIRE)
@@ -148,7 +150,11 @@ class Reconciler:
         if port.gone_since is not None:
             port.need = Need.NOTHING
             return
-        verdict, self._details[port_id] = self.cache.judge(port_id, groups_seen)
+        verdict, details = self.cache.judge(port_id, groups_seen)
+        if verdict is Verdict.OPEN:
+            vlans = self.neutron.vlans
+            self._details[port_id] = details = vlans.on_current_segment(details)
+            port.changes_vlan = port.wired and vlans.has_changed(details)
         known = bool(self.cache.port(port_id)) or self.cache.is_deleted(port_id)
         self.ledger.hear(port_id, verdict, known, now)
         if port.wired and verdict is not Verdict.OPEN and port.may_pass_traffic:

@@ -52,6 +52,7 @@ SEAMS = {
         "segmentation_id",
         "setup_integration_br": "",
         "treat_devices_removed": "devices",
+        "treat_vif_port": "vif_port ...",
         "tunnel_sync": "",
     },
     _BRIDGE: {
@@ -80,7 +81,8 @@ ATTRIBUTES = {
     "context deactivated_bindings deleted_ports enable_tunneling ext_manager "
     "int_br_device_count polling_interval sg_plugin_rpc tun_br tunnel_types "
     "updated_ports",
-    "dvr_agent": "local_dvr_map local_ports plugin_rpc",
+    "dvr_agent": "dvr_mac_address local_dvr_map local_ports plugin_rpc "
+    "registered_dvr_macs",
     "ovs.ovsdb.idl_monitor": "_last_seqno _monitor_request_id _session notify_handler "
     "state tables",
     "ovs.ovsdb.ovsdb_connection": "lock",

@@ -180,7 +180,7 @@ class StatusWatch:
     def _correct(self, port_id: str, right: Status | None) -> bool:
         """True if the port has been reported down."""
         port, binding = self._cache.port(port_id), self._cache.active_binding(port_id)
-        if not right or not self._cache.is_bound_here(port_id):
+        if not (right and port and binding and binding.host == self._host):
             return False
         if right is Status.UP:
             # During a migration, Nova takes a change to ACTIVE for the target's word.

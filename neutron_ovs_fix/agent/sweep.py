@@ -11,7 +11,7 @@ from neutron_ovs_fix.agent import footprint
 from neutron_ovs_fix.agent.compat import CONSTANTS
 from neutron_ovs_fix.agent.status import Reporter, StatusWatch
 from neutron_ovs_fix.agent.vlans import Vlans
-from neutron_ovs_fix.core.ledger import Ledger
+from neutron_ovs_fix.core.ledger import Ledger, Port, Verdict
 
 LOG = logging.getLogger(__name__)
 
@@ -51,10 +51,7 @@ class Sweep:
 
     def has_work(self, now: float) -> bool:
         if self.stage is Stage.PORTS:
-            return not any(
-                port.inherited and not port.retry.failures
-                for port in self._ledger.ports.values()
-            )
+            return not any(map(_has_a_try_left, self._ledger.ports.values()))
         if self.stage is Stage.SERVER:
             return self.knows_tunnels and not self._reporter.is_refreshing()
         return self.stage is Stage.ENTRIES and self._entries_due <= now
@@ -90,6 +87,12 @@ class Sweep:
             self._watch.search_for_absent_ports()
             self._is_first = False
         footprint.return_free_memory()
+
+
+def _has_a_try_left(port: Port) -> bool:
+    """A running guest is not closed for one error in wiring, which may not recur."""
+    tries = 2 if port.verdict is Verdict.OPEN else 1
+    return port.inherited and port.retry.failures < tries
 
 
 def _vlans_in_flows(agent: Any) -> Iterator[int]:

@@ -84,6 +84,21 @@ class Vlans:
     def flows_lost(self) -> None:
         self._provisioned.clear()
 
+    def on_current_segment(self, details: Details) -> Details:
+        """A provider network can get another VLAN id while its ports are cached."""
+        current = self._cache.segmentation_id(details["port_id"])
+        if current is None or self.mapping_for(details):
+            return details
+        return {**details, "segmentation_id": current}
+
+    def has_changed(self, details: Details) -> bool:
+        """Does the port now belong on another local VLAN than it was wired on?"""
+        tenant, mapping = (
+            self._tenants.get(details["port_id"]),
+            self.mapping_for(details),
+        )
+        return tenant is not None and (mapping is None or mapping.vlan != tenant.vlan)
+
     def prepare(self, details: Details) -> bool:
         """Provision the port's network if it lacks its flows. True if it did."""
         network = [

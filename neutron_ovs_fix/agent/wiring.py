@@ -7,12 +7,11 @@ from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 from oslo_log import log as logging
 from oslo_utils import netutils
-from ovsdbapp import exceptions as ovsdb_exceptions
 
 from neutron_ovs_fix.agent.cache import Details
-from neutron_ovs_fix.agent.compat import CONSTANTS
 from neutron_ovs_fix.agent.dvr import DvrClient
 from neutron_ovs_fix.agent.extensions import Extensions
+from neutron_ovs_fix.agent.failures import Failures
 from neutron_ovs_fix.agent.firewall import Firewall
 from neutron_ovs_fix.agent.questions import NotYet, Questions
 from neutron_ovs_fix.agent.server import LoopClient
@@ -38,6 +37,7 @@ class Adapters(NamedTuple):
     dvr: DvrClient
     vlans: Vlans
     questions: Questions
+    failures: Failures
 
 
 class Wiring:
@@ -57,15 +57,8 @@ class Wiring:
         self._process_network_ports = process_network_ports
         self._neutron, self._ledger, self._seated = adapters, ledger, seated
         self._drop_flows, self._reporter, self._clock = drop_flows, reporter, clock
+        self._failures = adapters.failures
         self._rejections = 0
-
-    def _check_the_switch(self, error: Exception) -> None:
-        """End the iteration if it is the switch that fails, and not some port."""
-        if isinstance(error, ovsdb_exceptions.TimeoutException) or (
-            not isinstance(error, NotYet)
-            and self._bridge.check_canary_table() != CONSTANTS.OVS_NORMAL
-        ):
-            raise error
 
     # Teardown
 
@@ -75,7 +68,7 @@ class Wiring:
             return
         for port_id in seats:
             self._neutron.vlans.park(port_id)
-        errors = isolate(sorted(seats), self._tear_down, self._check_the_switch)
+        errors = isolate(sorted(seats), self._tear_down, self._failures.raise_if_shared)
         for port_id, seat in seats.items():
             # Neutron does this only for a number that nobody has taken since.
             self._bridge.uninstall_flows(in_port=seat.ofport)
@@ -86,6 +79,8 @@ class Wiring:
                 self._neutron.vlans.unlist(port_id)
             self._seated.pop(port_id, None)
             self._ledger.unseat(port_id, seat, port_id in errors, self._clock())
+        names = [seat.name for seat in seats.values()]
+        fence.remove_notes(self._bridge, names, self._neutron.extensions.notes_in_rows)
 
     def _tear_down(self, port_ids: Sequence[str]) -> None:
         neutron = self._neutron
@@ -107,11 +102,16 @@ class Wiring:
         patience = (
             contextlib.nullcontext if at_start else self._neutron.questions.impatient
         )
+        self._failures.caught.clear()
         with patience():
-            errors = isolate(
-                [*batch.wire, *batch.refilter], attempt, self._check_the_switch
-            )
-        for port_id, error in errors.items():
+            check = self._failures.raise_if_shared
+            errors = isolate([*batch.wire, *batch.refilter], attempt, check)
+            # A rejection closes the port, so make sure that it is not a passing one.
+            for port_id, error in list(errors.items()):
+                if isinstance(error, FlowsRejected):
+                    del errors[port_id]
+                    errors.update(isolate([port_id], attempt, check))
+        for port_id, error in {**self._failures.caught, **errors}.items():
             port = ports[port_id]
             if isinstance(error, NotYet):
                 port.waiting = True
@@ -147,7 +147,7 @@ class Wiring:
 
         for port_id in port_ids:
             ports[port_id].refilter = Refilter.NO
-        for port_id in details:
+        for port_id in details.keys() - self._failures.caught.keys():
             port = ports[port_id]
             if port_id in ups and port.seat:
                 neutron.vlans.bound(details[port_id])
@@ -155,16 +155,19 @@ class Wiring:
                 self._reporter.up(port_id, ups[port_id] or port_id in refresh)
                 self._ledger.finish(port_id)
             elif port.wired and port.need is Need.UPDATE:
-                self._ledger.finish(port_id)  # Neutron 29 skips a migrating port.
+                # Neutron 29 refreshes only the filter of a port that is migrating.
+                self._ledger.finish(port_id)
             else:
-                self._ledger.fail(port_id, self._clock())  # Its row has just gone.
+                # Neutron has skipped the port, because its row has just changed.
+                self._ledger.fail(port_id, self._clock())
         self._reporter.send()
 
     def _prepare(self, port_id: str, details: Details) -> bool:
         """Give the port its seat. True if l2population must resend its network."""
         port = self._ledger.ports[port_id]
-        if port.seat and port.need > Need.UPDATE:
-            self._neutron.extensions.reset(port_id)
+        if port.seat and port.row and port.seat.uuid != port.row.uuid:
+            with self._failures.catching(port_id):
+                self._neutron.extensions.reset(port_id)
         if port.need > Need.UPDATE or not port.wired:
             # Neutron 29 skips a port that has a binding on another host, to keep an
             # update from reporting it up. But a port without flows would stay dark.
@@ -180,12 +183,13 @@ class Wiring:
     def open_rows(self, bound: Sequence[Details]) -> list[Details]:
         """Neutron has written these ports' filters, so their rows may have their tags.
 
-        Returns the ports whose rows are still there.
+        Returns the ports whose rows are still there, and whose wiring has not failed.
         """
         if self._bridge.rejections != self._rejections:
             raise FlowsRejected("ovs-ofctl could not add flows; its error is above")
         vifs = self._bridge.get_vifs_by_ids([details["port_id"] for details in bound])
-        present = [details for details in bound if vifs[details["port_id"]]]
+        whole = {id_ for id_, vif in vifs.items() if vif} - self._failures.caught.keys()
+        present = [details for details in bound if details["port_id"] in whole]
         vlans = {}
         for details in present:
             seat = self._ledger.ports[details["port_id"]].seat

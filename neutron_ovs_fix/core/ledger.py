@@ -22,7 +22,8 @@ from typing import Collection, Iterable
 
 from neutron_ovs_fix.core.reading import Reading, Row
 
-#: Like stock, retry this often, an interval apart. Then, where stock gives up, slowly.
+#: A lookup, teardown or report that fails is tried this often, an interval apart, as
+#: in stock. Then, where stock gives up, it is tried slowly.
 QUICK_TRIES = 5
 SLOW_RETRY_INTERVALS = 30
 
@@ -79,6 +80,8 @@ class Port:
     seat: Row | None = None
     #: Wiring on `seat` has finished, and the filter is still in place.
     wired: bool = False
+    #: It has been bound to another segment, so its flows name the wrong local VLAN.
+    changes_vlan: bool = False
     #: It was live when the agent started, and still runs on the earlier run's flows.
     inherited: bool = False
     #: The server knows this id, so its rows are not an operator's own.
@@ -107,6 +110,7 @@ class Port:
             and self.row
             and self.seat.same_place(self.row)
             and self.may_pass_traffic
+            and not self.changes_vlan
         )
 
 
@@ -178,18 +182,8 @@ class Ledger:
                 port.gone_since = None
             elif port.gone_since is None:
                 port.gone_since = now
-            old, port.row = (
-                port.row,
-                max(
-                    (row for row in rows if row.ofport),
-                    key=lambda r: (
-                        r.stamp,
-                        r.uuid in preferred or _is_row(port.row, r),
-                        r.name,
-                    ),
-                    default=None,
-                ),
-            )
+            old = port.row
+            port.row = _newest_live_row(rows, [old.uuid] if old else preferred)
             if _stay(old) != _stay(port.row):
                 port.inherited = False
                 moves.append(Move(port_id, old, port.row, is_first))
@@ -280,7 +274,9 @@ class Ledger:
         """Neutron has torn the seat down, or has `failed` to."""
         port = self.ports.get(port_id)
         if port and port.seat == seat:
-            port.seat, port.wired = None, False
+            port.seat, port.wired, port.changes_vlan = None, False, False
+            if port.may_pass_traffic:
+                port.need = max(port.need, Need.WIRE)
         if failed:
             leftover = self.leftovers.setdefault(port_id, Leftover(seat))
             leftover.retry.failed(now, self.interval)
@@ -288,10 +284,22 @@ class Ledger:
             self.leftovers.pop(port_id, None)
 
 
+def _newest_live_row(rows: list[Row], preferred: Collection[str]) -> Row | None:
+    """Rows that are older than the agent are all alike, so one in use wins."""
+    return max(
+        (row for row in rows if row.ofport),
+        key=lambda row: (row.stamp, row.uuid in preferred, row.name),
+        default=None,
+    )
+
+
 def _is_row(known: Row | None, row: Row) -> bool:
     return known is not None and known.uuid == row.uuid
 
 
-def _stay(row: Row | None) -> tuple[str, int] | None:
-    """What identifies one unbroken stay of a device on the bridge."""
-    return (row.uuid, row.stamp) if row else None
+def _stay(row: Row | None) -> tuple[str, int, int] | None:
+    """What identifies one unbroken stay of a device on the bridge.
+
+    The stamp alone would miss a change that was made while OVSDB was disconnected.
+    """
+    return (row.uuid, row.stamp, row.ofport) if row else None

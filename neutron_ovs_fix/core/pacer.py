@@ -43,12 +43,12 @@ class Pacer:
         self._first_hurry = self._last_hurry = self._first_nudge = math.inf
         self._busy_at = -math.inf
 
-    def hurry(self, port_id: str) -> None:
-        """A port came or went: start at once, unless it is flapping."""
+    def hurry(self, port_id: str | None = None) -> None:
+        """Start at once, unless the reason is a port that keeps coming and going."""
         now = time.monotonic()
         with self._lock:
-            budget = self._by_port.setdefault(port_id, Budget(6, self._interval))
-            if budget.spend(now):
+            fresh = Budget(6, self._interval)
+            if port_id is None or self._by_port.setdefault(port_id, fresh).spend(now):
                 self._first_hurry = min(self._first_hurry, now)
                 self._last_hurry = now
                 self._signal.set()

@@ -119,7 +119,7 @@ def _batches(ledger: Ledger, now: float, one_batch: bool) -> list[Batch]:
     refilter: list[str] = []
     alone: list[Batch] = []
     for port_id, port in sorted(ledger.ports.items()):
-        if port.is_due(now) and port.need and port.row and port.verdict is Verdict.OPEN:
+        if port.is_due(now) and port.row and port.verdict is Verdict.OPEN:
             if port.retry.failures:
                 alone.append(Batch((port_id,)))  # It may well fail again.
             elif one_batch or port.inherited or _stays_wired(port):

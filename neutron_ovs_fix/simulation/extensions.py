@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
+
+from neutron.agent.l2.extensions import qos
 
 
 class Extensions:
@@ -13,6 +16,9 @@ class Extensions:
         self.ofports: dict[str, int] = {}
         #: Ports whose teardown raises.
         self.broken: set[str] = set()
+        #: No port has a policy, so these two stay unused.
+        self.policy_map = qos.PortPolicyMap()
+        self.resource_rpc = SimpleNamespace(pull=None)
 
     def handle_port(self, _context: Any, port: dict[str, Any]) -> None:
         self.ofports.setdefault(port["port_id"], port["vif_port"].ofport)
@@ -23,7 +29,11 @@ class Extensions:
         self.ofports.pop(port["port_id"], None)
 
     def names(self) -> list[str]:
-        return []
+        return ["qos"]
+
+    def __getitem__(self, _name: str) -> Any:
+        """The manager is its own only extension."""
+        return SimpleNamespace(obj=self)
 
     def initialize(self, *_args: Any) -> None:
         """A new agent's extensions know of no port."""

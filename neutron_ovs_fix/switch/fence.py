@@ -74,6 +74,16 @@ def open_rows(bridge: Any, vlans: Mapping[str, int]) -> None:
     _change(bridge, list(vlans), commands)
 
 
+def remove_notes(bridge: Any, names: Sequence[str], keys: Sequence[str]) -> None:
+    """Remove these keys from each named row's other_config."""
+
+    def commands(port: Mapping[str, Any]) -> Iterable[Any]:
+        for key in filter(port["other_config"].__contains__, keys):
+            yield bridge.ovsdb.db_remove("Port", port["name"], "other_config", key)
+
+    _change(bridge, names if keys else (), commands)
+
+
 def _ports(bridge: Any, names: Sequence[str] | None) -> Any:
     columns = ["name", "tag", "vlan_mode", "trunks", "other_config"]
     return bridge.get_ports_attributes("Port", columns, names, if_exists=True)

@@ -1,0 +1,35 @@
+"""Tell an error that is one port's own from one that every port would meet."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Iterator
+
+from ovsdbapp import exceptions as ovsdb_exceptions
+
+from neutron_ovs_fix.agent.compat import CONSTANTS
+from neutron_ovs_fix.agent.questions import SILENCE, NotYet
+
+
+class Failures:
+    def __init__(self, bridge: Any) -> None:
+        self._bridge = bridge
+        #: The errors that catching() has kept from Neutron, by port id.
+        self.caught: dict[str, Exception] = {}
+
+    def raise_if_shared(self, error: Exception) -> None:
+        """End the iteration if it is the switch or the server that fails."""
+        if isinstance(error, NotYet):
+            return
+        timed_out = isinstance(error, (ovsdb_exceptions.TimeoutException, *SILENCE))
+        if timed_out or self._bridge.check_canary_table() != CONSTANTS.OVS_NORMAL:
+            raise error
+
+    @contextlib.contextmanager
+    def catching(self, port_id: str) -> Iterator[None]:
+        """Let Neutron go on with its batch if this step for one port raises."""
+        try:
+            yield
+        except Exception as error:
+            self.raise_if_shared(error)
+            self.caught.setdefault(port_id, error)
