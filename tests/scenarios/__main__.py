@@ -55,7 +55,7 @@ def choose(scenarios, arguments):
 
 
 class Run:
-    def __init__(self, arguments):
+    def __init__(self, arguments, scenarios):
         self.setting = f"Neutron {metadata.version('neutron')}, {arguments.firewall}"
         self.results = {}
         self._agents = arguments.agents
@@ -64,7 +64,8 @@ class Run:
         if arguments.stock and not self._saved:
             sys.exit(f"--stock has no figures for {self.setting}")
         source = arguments.source and arguments.source.resolve()
-        self._stage = Stage(Cloud(), arguments.firewall, source)
+        cloud = Cloud(l2population=any(s.needs_l2population for s in scenarios))
+        self._stage = Stage(cloud, arguments.firewall, source)
 
     def measure(self, scenarios, again=False):
         """Each agent takes all the scenarios of one configuration in turn."""
@@ -126,7 +127,7 @@ def main():
         for scenario in chosen:
             print(f"{scenario.name}: {scenario.steps.__doc__.splitlines()[0]}")
         return False
-    run = Run(arguments)
+    run = Run(arguments, chosen)
     run.measure(chosen)
     run.measure(list(filter(run.failed_on_timing, chosen)), again=True)
     return report(scenarios, {run.setting: run.results})

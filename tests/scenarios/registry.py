@@ -36,6 +36,11 @@ class Scenario:
     def name(self):
         return self.steps.__name__
 
+    @property
+    def needs_l2population(self):
+        """Without that driver, the server does much less for each port."""
+        return self.config.get("agent", {}).get("l2_population", False)
+
     def applies(self, firewall):
         return RELEASE in self.releases and (self.hybrid or firewall == "openvswitch")
 

@@ -200,7 +200,8 @@ class WatchedTrial(Trial):
         with self.agent_stopped():
             pass
 
-    def expect_sweep(self, timeout=PATIENCE):
+    def expect_sweep(self, timeout=3 * PATIENCE):
+        """The sweep waits for the server's answers, which a busy machine can delay."""
         # Stock sweeps only at the end of an iteration that has work.
         self.update(self.witness)
         self.expect(
