@@ -11,9 +11,8 @@ from tests.scenarios.trial import RPC_TIMEOUT
 ONE_CALL = 4 * RPC_TIMEOUT + 4
 #: After a restart of the switch, Neutron makes several calls before it writes flows.
 SEVERAL_CALLS = 2 * ONE_CALL
-#: Neutron writes a forwarding flow before the filters when the switch has restarted.
 #: The switch's own start and its reconnection count as dark, and each can vary by 1 s.
-SWITCH_RESTART = {"inherited": ("forbidden",), "allowance": 4}
+SWITCH_RESTART = {"allowance": 4}
 L2POPULATION = {"agent": {"l2_population": True}}
 
 
