@@ -203,6 +203,19 @@ def test_no_reading_no_action(host, state):
     assert (all_flows(host), host.server.reports) == (flows, reports)
 
 
+def test_a_resync_without_a_reading_deletes_no_flows(host):
+    """Neutron's own clean-up of ofports would act on the move that it last saw."""
+    row = running(host, 5)
+    update_by_api(host, row)
+    on_call(host, "details", lambda: set_ofport(host, row, 6))
+    host.iterate()
+    flows = all_flows(host)
+    host.ovsdb.connected = False
+    host.agent.fullsync = True
+    host.settle()
+    assert all_flows(host) == flows
+
+
 @pytest.mark.parametrize(("seconds", "at_least", "at_most"), [(4, 0, 0), (600, 5, 20)])
 def test_a_long_disconnect_is_a_warning(host, caplog, seconds, at_least, at_most):
     host.ovsdb.connected = False
