@@ -18,6 +18,12 @@ from tests.sandbox.cloud import Cloud
 ROUND_LENGTH, ROUNDS_PER_FAULT = 72, 2
 
 
+def positive(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is less than 1")
+    return int(text)
+
+
 def checkout(text):
     path = Path(text).resolve()
     if not (path / "neutron_ovs_fix").is_dir():
@@ -29,6 +35,13 @@ def main():
     parser = argparse.ArgumentParser(prog="churn", description=__doc__)
     parser.add_argument("--agent", choices=("fix", "stock"), default="fix")
     parser.add_argument("--steps", type=int, default=1000, help="for each seed")
+    parser.add_argument(
+        "--round-length",
+        type=positive,
+        default=ROUND_LENGTH,
+        metavar="STEPS",
+        help="from one rest to the next; every other round has a fault",
+    )
     parser.add_argument(
         "--seeds",
         type=int,
@@ -60,7 +73,10 @@ def main():
         with churn(cloud, arguments.agent, seed, arguments.source) as run:
             results.append(
                 run.run(
-                    arguments.steps, ROUND_LENGTH, ROUNDS_PER_FAULT, arguments.without
+                    arguments.steps,
+                    arguments.round_length,
+                    ROUNDS_PER_FAULT,
+                    arguments.without,
                 )
             )
         if results[-1] != Result():

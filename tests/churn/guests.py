@@ -56,21 +56,22 @@ SWITCH_STEPS = {
     "replace_row": Step(3, _at(LIVE)),
     "replace_the_networks_rows": Step(1, _at(LIVE)),
 }
-#: These need the server or the agent. Ports are enabled and secured again sooner than
-#: the opposite, so that most guests have traffic and a filter to check.
+#: These need the server or the agent, and take five times as long. Ports are enabled
+#: and secured again sooner than the opposite, so that most guests have traffic and a
+#: filter to check.
 OTHER_STEPS = {
-    "rename": Step(0.5),
-    "delete_port": Step(0.5, lambda port: not port.resident, True),
-    "disable": Step(0.7, lambda port: port.enabled, True),
+    "rename": Step(0.2),
+    "delete_port": Step(0.3, lambda port: not port.resident, True),
+    "disable": Step(0.5, lambda port: port.enabled, True),
     "enable": Step(1, lambda port: not port.enabled),
     # A port that admits nobody stays secured: its probes are forbidden in every state.
-    "unsecure": Step(0.6, lambda port: port.secured and port.admits != NOBODY, True),
+    "unsecure": Step(0.4, lambda port: port.secured and port.admits != NOBODY, True),
     "secure": Step(0.8, lambda port: not port.secured, True),
-    "toggle_membership": Step(1, lambda port: port.secured),
-    "toggle_address_pair": Step(1, lambda port: port.secured),
+    "toggle_membership": Step(0.6, lambda port: port.secured),
+    "toggle_address_pair": Step(0.5, lambda port: port.secured),
     "toggle_rule": Step(0.6),
-    "toggle_inactive_binding": Step(0.6),
-    "let_an_iteration_end": Step(1),
+    "toggle_inactive_binding": Step(0.4),
+    "let_an_iteration_end": Step(0.5),
 }
 STEPS = {**SWITCH_STEPS, **OTHER_STEPS}
 
