@@ -83,7 +83,9 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     def _handle_ovs_restart(self, polling_manager: Any) -> None:
         self._loop.guard(self._reconciler.flows_lost)
         self._handling_restart = True
-        super()._handle_ovs_restart(polling_manager)
+        # Given the polling manager, Neutron would restart ovsdb-client to hear of all
+        # rows again. The ledger has no need of that, and guests are waiting.
+        super()._handle_ovs_restart(None)
         self._handling_restart = False
         compat.restore_qos_flow(self)
 
@@ -129,6 +131,10 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         """Neutron has now handed over all that it has heard, so make the plan."""
         self._reconciler.ledger.want(activated, Need.WIRE)
         port_info.update(self._loop.plan())
+
+    def update_stale_ofport_rules(self) -> Any:
+        """This deletes the flows of ofports that have gone, so it needs a reading."""
+        return super().update_stale_ofport_rules() if self._loop.has_plan else []
 
     def _port_info_has_changes(self, port_info: Any) -> bool:
         return self._loop.has_plan

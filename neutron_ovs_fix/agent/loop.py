@@ -114,7 +114,9 @@ class Loop:
             added, removed = self._stock_view.read(polling_manager, known)
             # Stock also tears a port down when the server says that it is deleted.
             self._suspects.noticed(added, removed | deleted, self._clock())
-            reconciler.tags_changed(self._check_changed_vlans())
+            # After a switch restart, Neutron would log each fence as a lost tag.
+            if any(port.need < Need.REWIRE for port in self._ledger.ports.values()):
+                reconciler.tags_changed(self._check_changed_vlans())
 
         self.guard(compare_with_stock)
         agent.int_br_device_count = sum(

@@ -242,6 +242,9 @@ class Reconciler:
         port = self.ledger.ports.get(port_id)
         if port and port.wired:
             return None if port.need else Status.UP
-        if port and port.may_pass_traffic:
-            return None
-        return None if not port and self.reading.is_elsewhere(port_id) else Status.DOWN
+        if port:
+            return None if port.may_pass_traffic else Status.DOWN
+        # Other kinds of port can be ACTIVE on this host without a row.
+        needs_row = self.cache.is_guest(port_id)
+        is_absent = not self.reading.is_elsewhere(port_id)
+        return Status.DOWN if needs_row and is_absent else None

@@ -54,6 +54,7 @@ SEAMS = {
         "treat_devices_removed": "devices",
         "treat_vif_port": "vif_port ...",
         "tunnel_sync": "",
+        "update_stale_ofport_rules": "",
     },
     _BRIDGE: {
         "_get_dp": "",

@@ -192,7 +192,6 @@ class StatusWatch:
             return False
         is_wrong = (
             port.status == "ACTIVE"
-            and self._cache.is_guest(port_id)
             and binding.vnic_type == "normal"
             and binding.vif_type in ("ovs", "vhostuser")
         )

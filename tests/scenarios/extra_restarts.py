@@ -109,7 +109,7 @@ def _restart_the_switch(trial):
     trial.rest()
 
 
-@scenario
+@scenario(stock_opens_early=True)
 def switch_restarts_while_parked(trial):
     """ovs-vswitchd restarts while a network's only ports are parked, and they return"""
     first, second = _pair_on_their_own_network(trial)
@@ -126,7 +126,7 @@ def switch_restarts_while_parked(trial):
     )
 
 
-@scenario
+@scenario(stock_opens_early=True)
 def switch_restarts_while_disabled(trial):
     """ovs-vswitchd restarts under two disabled guests, which must stay cut off"""
     first, second = trial.start(trial.guest(), trial.guest(alone=True))

@@ -12,7 +12,7 @@ ONE_CALL = 4 * RPC_TIMEOUT + 4
 #: After a restart of the switch, Neutron makes several calls before it writes flows.
 SEVERAL_CALLS = 2 * ONE_CALL
 #: The switch's own start and its reconnection count as dark, and each can vary by 1 s.
-SWITCH_RESTART = {"allowance": 4}
+SWITCH_RESTART = {"allowance": 4, "stock_opens_early": True}
 L2POPULATION = {"agent": {"l2_population": True}}
 
 

@@ -24,6 +24,9 @@ class Scenario:
     #: The seconds by which a guest may be dark for longer than with stock: a polling
     #: interval, which either agent may just have missed, and one for a busy machine.
     allowance: float = 2.0
+    #: Stock forwards before it has written the filters, and ours is closed until then.
+    #: So the seconds for which stock let forbidden pings pass count as dark for it.
+    stock_opens_early: bool = False
     #: Fields of Result in which Neutron's own code breaks a promise here, whichever
     #: agent runs it. In these, ours must only do no worse than stock.
     inherited: Tuple[str, ...] = ()

@@ -66,7 +66,10 @@ def worse(scenario, ours, stock):
         for field in scenario.inherited
         if ours.counts()[field] > stock.counts()[field] + noise.get(field, 0)
     ]
-    if any(a > b + scenario.allowance for a, b in zip(ours.dark, stock.dark)):
+    allowance = scenario.allowance
+    if scenario.stock_opens_early:
+        allowance += stock.forbidden / PINGS_A_SECOND
+    if any(a > b + allowance for a, b in zip(ours.dark, stock.dark)):
         fields.append("dark")
     return fields
 
