@@ -44,7 +44,14 @@ class Stage:
 
     def run(self, scenario, kind):
         """Run a scenario on "stock" or "fix". An exception becomes Result.error."""
-        self._prepare(scenario.config, kind)
+        try:
+            self._prepare(scenario.config, kind)
+        except (TimeoutError, RuntimeError):
+            # One start that hangs must not cost the rest of the list. Say so, and try
+            # once more on a new host.
+            traceback.print_exc()
+            self.close()
+            self._prepare(scenario.config, kind)
         started = time.monotonic()
         trial = WatchedTrial(self)
         try:
