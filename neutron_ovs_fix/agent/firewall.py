@@ -60,8 +60,16 @@ class Firewall:
         finally:
             vars(self._sg_agent).pop("remove_devices_filter", None)
 
+    def has_lost_its_flows(self) -> bool:
+        """Neutron also sees a restart if somebody deletes just its canary flow."""
+        return self.uses_flows and all(flow.priority for flow in self._egress_flows())
+
     def has_flows(self) -> bool:
-        return bool(self._bridge.dump_flows(CONSTANTS.BASE_EGRESS_TABLE))
+        return bool(self._egress_flows())
+
+    def _egress_flows(self) -> Any:
+        """The driver gives this table a flow of priority 0 when it starts."""
+        return self._bridge.dump_flows(CONSTANTS.BASE_EGRESS_TABLE)
 
     def remove(self, port_ids: Collection[str]) -> None:
         self._sg_agent.remove_devices_filter(self.filtered().intersection(port_ids))

@@ -105,10 +105,10 @@ class Reconciler:
     def flows_lost(self) -> None:
         """Call this before a restarted switch gets flows that let tagged rows pass."""
         firewall, ports = self.neutron.firewall, self.ledger.ports
-        filtered = firewall.filtered() if firewall.uses_flows else set()
-        if firewall.uses_flows:
+        filtered = set()
+        if firewall.has_lost_its_flows():
+            filtered = firewall.filtered().intersection(ports)
             filtered.update(id_ for id_, port in ports.items() if port.inherited)
-        filtered &= ports.keys()
         self.ledger.flows_lost(filtered)
         self.neutron.vlans.flows_lost()
         self.neutron.extensions.flows_lost(ports)
@@ -117,7 +117,7 @@ class Reconciler:
         fence.close_rows(self.agent.int_br, [row.name for row in rows])
         # The driver is about to forget its ports, but may have written flows for some
         # since the restart.
-        if firewall.has_flows():
+        if filtered and firewall.has_flows():
             firewall.remove(filtered)
 
     def bridge_recreated(self) -> None:
