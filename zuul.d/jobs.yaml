@@ -57,6 +57,14 @@
       tox_envlist: churn-n21,churn-n29
 
 - job:
+    name: neutron-ovs-fix-scenarios
+    parent: neutron-ovs-fix-tox
+    description: Every scenario on stock and on our agent, judged by packets.
+    timeout: 10800
+    vars:
+      tox_envlist: scenarios-n21,scenarios-n27,scenarios-n29
+
+- job:
     name: neutron-ovs-fix-master
     parent: neutron-ovs-fix-tox
     description: Early warning that Neutron has moved a seam.

@@ -20,5 +20,6 @@
         - neutron-ovs-fix-functional-n28
         - neutron-ovs-fix-master
         - neutron-ovs-fix-churn
+        - neutron-ovs-fix-scenarios
         - neutron-ovs-fix-debian
         - neutron-ovs-fix-tempest
