@@ -37,6 +37,25 @@ def has_firewall(sg_agent: Any) -> bool:
     return bool(securitygroups_rpc.is_firewall_enabled()) and not is_noop
 
 
+def keep_groups_in_use(driver: Any) -> None:
+    """Keep the openvswitch firewall from forgetting a security group that is needed.
+
+    When a port loses its filter, older releases forget each of its groups that lacks
+    either members or local ports. That takes the flows by which other ports admit a
+    remote group. Later releases forget only a group that lacks both.
+    """
+    clean_up = driver._cleanup_stale_sg
+
+    def clean_up_the_unused() -> None:
+        for group_id in list(driver.sg_to_delete):
+            group = driver.sg_port_map.get_sg(group_id)
+            if group and (group.ports or group.members):
+                driver.sg_to_delete.discard(group_id)
+        clean_up()
+
+    driver._cleanup_stale_sg = clean_up_the_unused
+
+
 def restore_qos_flow(agent: Any) -> None:
     """Before 29, the QoS extension does not rewrite its flow after an OVS restart."""
     restore = getattr(agent.int_br, "set_queue_for_ingress_bandwidth_limit", None)

@@ -11,7 +11,7 @@ from typing import Any, Collection, Iterator
 
 from neutron.agent.common import ovs_lib
 
-from neutron_ovs_fix.agent.compat import CONSTANTS
+from neutron_ovs_fix.agent.compat import CONSTANTS, keep_groups_in_use
 
 
 class Firewall:
@@ -20,6 +20,8 @@ class Firewall:
         self._driver = sg_agent.firewall
         self.uses_flows = hasattr(self._driver, "conj_ip_manager")
         self.uses_chains = hasattr(self._driver, "iptables")
+        if self.uses_flows:
+            keep_groups_in_use(self._driver)
 
     def filtered(self) -> set[str]:
         """The ports that the driver holds a filter for. The noop driver says None."""

@@ -94,7 +94,11 @@ ATTRIBUTES = {
     "vlan_manager": "add mapping",
 }
 #: The same for the openvswitch firewall's driver, and for the QoS extension.
-FIREWALL_ATTRIBUTES = {"conj_ip_manager": "conj_ids flow_state"}
+FIREWALL_ATTRIBUTES = {
+    "": "_cleanup_stale_sg sg_to_delete",
+    "conj_ip_manager": "conj_ids flow_state",
+    "sg_port_map": "get_sg",
+}
 QOS_ATTRIBUTES = {
     "policy_map": "get_policy get_port_policy known_policies qos_policy_ports "
     "update_policy",
