@@ -192,3 +192,17 @@ def provider_network_is_suspended(trial):
         "the network's traffic cannot leave the host",
     )
     trial.keep_trying(pings)
+
+
+# Neutron keeps a remote group's flows for as long as the network has a port here.
+@scenario(inherited=("leftovers",))
+def group_mate_is_suspended(trial):
+    """two servers' group admits a remote group, and one of them loses its device"""
+    clients, servers = trial.api.closed_group(), trial.api.closed_group()
+    trial.api.add_rule(servers, protocol="icmp", remote_group_id=clients)
+    client, server, mate = trial.start(
+        *(trial.guest(security_groups=[g]) for g in (clients, servers, servers))
+    )
+    trial.expect_reach(client, server)
+    park(trial, mate)
+    trial.expect_reach(client, server)
