@@ -152,9 +152,9 @@ class Reconciler:
             return
         verdict, details = self.cache.judge(port_id, groups_seen)
         if verdict is Verdict.OPEN:
-            vlans = self.neutron.vlans
-            self._details[port_id] = details = vlans.on_current_segment(details)
-            port.changes_vlan = port.wired and vlans.has_changed(details)
+            details = self.neutron.vlans.on_current_segment(details)
+            self._details[port_id] = details
+            port.needs_new_seat = port.wired and not self.wiring.can_update(details)
         known = bool(self.cache.port(port_id)) or self.cache.is_deleted(port_id)
         self.ledger.hear(port_id, verdict, known, now)
         if port.wired and verdict is not Verdict.OPEN and port.may_pass_traffic:

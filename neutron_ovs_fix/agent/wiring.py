@@ -90,6 +90,18 @@ class Wiring:
 
     # Wiring
 
+    def can_update(self, details: Details) -> bool:
+        """Can Neutron bring a wired port up to these details while it is open?
+
+        Its firewall keeps a port's first local VLAN. And when port security is turned
+        on or off, it deletes the port's flows before it writes the new ones, so that
+        the port's packets pass other guests' filters meanwhile.
+        """
+        before, key = self._seated[details["port_id"]], "port_security_enabled"
+        if self._neutron.firewall.uses_flows and before[key] != details[key]:
+            return False
+        return not self._neutron.vlans.has_changed(details)
+
     def wire(self, batch: Batch, details: Mapping[str, Details]) -> None:
         ports = self._ledger.ports
         to_wire = {port_id: details[port_id] for port_id in batch.wire}

@@ -80,8 +80,8 @@ class Port:
     seat: Row | None = None
     #: Wiring on `seat` has finished, and the filter is still in place.
     wired: bool = False
-    #: It has been bound to another segment, so its flows name the wrong local VLAN.
-    changes_vlan: bool = False
+    #: It has changed in a way that Neutron cannot safely apply to a running port.
+    needs_new_seat: bool = False
     #: It was live when the agent started, and still runs on the earlier run's flows.
     inherited: bool = False
     #: The server knows this id, so its rows are not an operator's own.
@@ -110,7 +110,7 @@ class Port:
             and self.row
             and self.seat.same_place(self.row)
             and self.may_pass_traffic
-            and not self.changes_vlan
+            and not self.needs_new_seat
         )
 
 
@@ -274,7 +274,7 @@ class Ledger:
         """Neutron has torn the seat down, or has `failed` to."""
         port = self.ports.get(port_id)
         if port and port.seat == seat:
-            port.seat, port.wired, port.changes_vlan = None, False, False
+            port.seat, port.wired, port.needs_new_seat = None, False, False
             if port.may_pass_traffic:
                 port.need = max(port.need, Need.WIRE)
         if failed:

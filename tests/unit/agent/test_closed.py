@@ -189,3 +189,18 @@ def test_a_fence_does_not_outlive_its_row(host):
     unplug(host, row)
     running(host, 5, "another")
     assert_sound(host)
+
+
+@pytest.mark.parametrize("secured", [True, False])
+def test_a_row_is_fenced_while_its_port_security_is_switched(host, secured):
+    row, tags = running(host, 5, port_security=secured), []
+    firewall = host.agent.sg_agent.firewall
+    apply_flows = firewall.int_br.apply_flows
+    firewall.int_br.apply_flows = lambda: (
+        tags.append(row.column("tag")),
+        apply_flows(),
+    )
+    update(host, row, port_security=not secured)
+    host.iterate()
+    assert set(tags) == {4095}
+    assert_sound(host)
