@@ -134,7 +134,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
 
     def update_stale_ofport_rules(self) -> Any:
         """This deletes the flows of ofports that have gone, so it needs a reading."""
-        return super().update_stale_ofport_rules() if self._loop.has_plan else []
+        return super().update_stale_ofport_rules() if self._loop.has_reading else []
 
     def _port_info_has_changes(self, port_info: Any) -> bool:
         return self._loop.has_plan

@@ -129,6 +129,9 @@ class Loop:
             self.guard(self._reconciler.refilter_only)
             return {}
         self._plan = plan = self._reconciler.plan()
+        if not any(plan):
+            # Only the sweep or a VLAN can be due, so Neutron need not process ports.
+            self.carry_out()
         wire = {port_id for batch in plan.batches for port_id in batch.wire}
         updated = {port_id for port_id in wire if self._ledger.ports[port_id].wired}
         return {
@@ -136,6 +139,10 @@ class Loop:
             "updated": updated,
             "removed": set(plan.release),
         }
+
+    @property
+    def has_reading(self) -> bool:
+        return self._reading is not None
 
     @property
     def has_plan(self) -> bool:
