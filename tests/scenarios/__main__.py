@@ -45,7 +45,7 @@ def choose(scenarios, arguments):
         if not any(matches(scenario, pattern) for scenario in scenarios.values()):
             sys.exit(f"no scenario matches {pattern}: see --list")
     chosen = [
-        scenario
+        scenario.under(arguments.firewall)
         for scenario in scenarios.values()
         if scenario.applies(arguments.firewall)
         and any(matches(scenario, pattern) for pattern in patterns)
@@ -108,13 +108,13 @@ class Run:
 
 def report(scenarios, by_setting):
     """Print a table for each setting. Returns whether anything has failed."""
+    failed = False
     for setting, found in by_setting.items():
-        print(f"\n{setting}\n\n{results.table(scenarios, found)}")
-    return any(
-        results.failures(scenarios[name], found[name])
-        for found in by_setting.values()
-        for name in found.keys() & scenarios
-    )
+        firewall = setting.rpartition(" ")[2]
+        listed = {n: s.under(firewall) for n, s in scenarios.items() if n in found}
+        print(f"\n{setting}\n\n{results.table(listed, found)}")
+        failed |= any(results.failures(listed[name], found[name]) for name in listed)
+    return failed
 
 
 def main():

@@ -65,7 +65,9 @@ def away_at_the_start(trial):
     trial.keep_trying(pings)
 
 
-@scenario(ci=True)
+# A new row has no tag until an agent has seen it, so the switch sends it frames with
+# their VLAN header. iptables does not look into those.
+@scenario(ci=True, inherited_with_hybrid=("forbidden",))
 def row_replaced(trial):
     """del-port and add-port in one transaction, as libvirt plugs, three times"""
     guest, _pings = shut_in(trial)

@@ -30,6 +30,8 @@ class Scenario:
     #: Fields of Result in which Neutron's own code breaks a promise here, whichever
     #: agent runs it. In these, ours must only do no worse than stock.
     inherited: Tuple[str, ...] = ()
+    #: More such fields, with the iptables_hybrid firewall.
+    inherited_with_hybrid: Tuple[str, ...] = ()
     #: It leaves the host unfit for the next scenario.
     spoils: bool = False
     #: It is one of the few that the functional tests run by default.
@@ -43,6 +45,10 @@ class Scenario:
     def needs_l2population(self):
         """Without that driver, the server does much less for each port."""
         return self.config.get("agent", {}).get("l2_population", False)
+
+    def under(self, firewall):
+        more = self.inherited_with_hybrid if firewall == "iptables_hybrid" else ()
+        return dataclasses.replace(self, inherited=self.inherited + more)
 
     def applies(self, firewall):
         return RELEASE in self.releases and (self.hybrid or firewall == "openvswitch")

@@ -5,6 +5,7 @@ and returns False, and the scenario goes on.
 """
 
 import contextlib
+import os
 import signal
 import time
 
@@ -15,7 +16,8 @@ from tests.scenarios.results import PINGS_A_SECOND, Result
 
 RPC_TIMEOUT = 4
 #: Seconds to wait for what an agent does in one or two, when the machine is idle.
-PATIENCE = 12
+#: Where several suites share the machine, tox.ini allows more.
+PATIENCE = int(os.environ.get("SCENARIO_PATIENCE", "12"))
 
 
 def eventually(condition, timeout=PATIENCE, interval=0.1):
