@@ -113,6 +113,8 @@ class Cache:
     def judge(self, port_id: str, groups_seen: set[Any]) -> tuple[Verdict, Details]:
         """`groups_seen` spares the ports of one iteration the same lookups."""
         error = self._errors.pop(port_id, None)
+        if not getattr(self.port(port_id), "admin_state_up", True):
+            return Verdict.CLOSED, {}  # Whatever else is missing or fails.
         # Even an error other than a miss gets a second try, since Neutron's lookups
         # raise when a push changes the cache under them.
         with contextlib.suppress(Exception), self._offline():
@@ -164,7 +166,7 @@ class Cache:
             # A router's port stays in use here when a failover binds it elsewhere.
             stays = self.is_bound_here(port_id) or not self.is_guest(port_id)
             under_way = binding and binding.vif_type == "unbound" and binding.host
-            if stays and under_way and port.admin_state_up:
+            if stays and under_way:
                 return Verdict.REBINDING
             return Verdict.CLOSED
         # During a migration, Neutron describes the port to every host that asks.
