@@ -27,6 +27,13 @@ class Firewall:
         """The ports that the driver holds a filter for. The noop driver says None."""
         return set(self._driver.ports or ())
 
+    def has_skipped(self, port_id: str) -> bool:
+        """The driver silently skips a row that was replaced during its wiring."""
+        if not self.uses_flows:
+            return False
+        known = self._driver.sg_port_map
+        return port_id not in known.ports and port_id not in known.unfiltered
+
     def take_changed(self) -> set[str]:
         """The ports whose security groups have changed since the last call."""
         changed: set[str] = self._sg_agent.devices_to_refilter

@@ -97,7 +97,7 @@ ATTRIBUTES = {
 FIREWALL_ATTRIBUTES = {
     "": "_cleanup_stale_sg sg_to_delete",
     "conj_ip_manager": "conj_ids flow_state",
-    "sg_port_map": "get_sg",
+    "sg_port_map": "get_sg ports unfiltered",
 }
 QOS_ATTRIBUTES = {
     "policy_map": "get_policy get_port_policy known_policies qos_policy_ports "

@@ -200,8 +200,13 @@ class Wiring:
         if self._bridge.rejections != self._rejections:
             raise FlowsRejected("ovs-ofctl could not add flows; its error is above")
         vifs = self._bridge.get_vifs_by_ids([details["port_id"] for details in bound])
-        whole = {id_ for id_, vif in vifs.items() if vif} - self._failures.caught.keys()
-        present = [details for details in bound if details["port_id"] in whole]
+        skipped = filter(self._neutron.firewall.has_skipped, vifs)
+        not_whole = {*skipped, *self._failures.caught}
+        present = [
+            details
+            for details in bound
+            if vifs[details["port_id"]] and details["port_id"] not in not_whole
+        ]
         vlans = {}
         for details in present:
             seat = self._ledger.ports[details["port_id"]].seat

@@ -204,3 +204,23 @@ def test_a_row_is_fenced_while_its_port_security_is_switched(host, secured):
     host.iterate()
     assert set(tags) == {4095}
     assert_sound(host)
+
+
+@pytest.mark.parametrize("secured", [True, False])
+def test_a_row_that_is_replaced_just_before_its_filter_is_not_opened(host, secured):
+    """Neutron's firewall skips a row that lacks its notes, and reports no error."""
+    port_id = host.new_port(port_security=secured)
+    old, new = plug(host, 5, port_id), host.new_row(port_id, 5)
+    setup = host.agent.sg_agent.setup_port_filters
+
+    def replace_the_row_first(*args):
+        host.agent.sg_agent.setup_port_filters = setup
+        host.deliver(host.ovsdb.delete(old), host.ovsdb.insert(new))
+        setup(*args)
+
+    host.agent.sg_agent.setup_port_filters = replace_the_row_first
+    while host.agent.sg_agent.setup_port_filters is replace_the_row_first:
+        host.iterate()
+    assert new.column("tag") in ([], 4095)
+    assert statuses(host, new) == []
+    assert_sound(host)
