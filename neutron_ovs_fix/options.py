@@ -9,15 +9,15 @@ OPTIONS = [
     cfg.BoolOpt(
         "wake_on_change",
         default=True,
-        help="Start an iteration as soon as a port comes or goes or the server pushes "
-        "a change. If false, sleep out [agent] polling_interval as the stock agent "
-        "does.",
+        help="Start an iteration as soon as a port comes or goes. If false, sleep out "
+        "[agent] polling_interval as the stock agent does.",
     ),
     cfg.BoolOpt(
         "flush_conntrack",
         default=True,
         help="With the openvswitch firewall, delete the connections of a port that "
-        "has gone. Each flush makes ovs-vswitchd walk the connection table.",
+        "has been deleted or unbound, and those of a local VLAN before another "
+        "network gets it. Each flush walks the connection table.",
     ),
 ]
 

@@ -22,6 +22,6 @@ sweep       deletes an earlier run's flows
 firewall, extensions, dvr, trunks   adapters for those parts of Neutron
 repairs     logs, counts and notifies what stock would have missed
 footprint   CPU and memory that libraries would waste
-compat      every difference between releases
+compat      the calls that differ between releases
 seams       everything of Neutron's that we override or reach into
 """

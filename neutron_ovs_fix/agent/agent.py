@@ -113,7 +113,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         return self._loop.has_work(bool(super()._agent_has_updates(polling_manager)))
 
     def process_port_info(self, *args: Any) -> tuple[Any, ...]:
-        """Returns no ports, ancillary ports, resyncs or rows to wait for, as yet."""
+        """Begin the iteration. process_activated_bindings() fills in the ports."""
         named = compat.name_arguments(super().process_port_info, args)
         self._loop.begin(
             named["polling_manager"], named["sync"], named["updated_ports_copy"]
@@ -121,7 +121,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         return {"current": set()}, {"current": set()}, 0, set()
 
     def check_changed_vlans(self) -> set[str]:
-        """Neutron's handling of events calls this. The loop does, when it suits."""
+        """Do nothing for Neutron's events. Loop.begin() calls stock's version."""
         return set()
 
     def process_deleted_ports(self, port_info: Any) -> None:
@@ -151,7 +151,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         return False
 
     def _set_port_vlan(self, port: Any, vlan: int) -> None:
-        """From 21 on, Neutron opens a row here, before it has written the filter."""
+        """Do nothing. From 21 on, Neutron opens the row here, before its filter."""
 
     def _bind_devices(self, need_binding_ports: list[Any]) -> Any:
         present = self._reconciler.wiring.open_rows(need_binding_ports)

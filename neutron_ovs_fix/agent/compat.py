@@ -1,4 +1,4 @@
-"""Every difference between Neutron's releases."""
+"""The calls that differ between Neutron's releases."""
 
 from __future__ import annotations
 

@@ -97,7 +97,10 @@ class Reporter:
         return refused
 
     def _has_moved(self, port_id: str) -> bool:
-        """Then a DOWN would withdraw l2population's entries for a guest that runs."""
+        """Is the port deleted, or is it a guest's and bound elsewhere?
+
+        A DOWN would then withdraw l2population's entries for a guest that runs.
+        """
         cache = self._cache
         return cache.is_deleted(port_id) or (
             cache.is_guest(port_id) and not cache.is_bound_here(port_id)

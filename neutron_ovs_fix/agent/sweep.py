@@ -42,7 +42,8 @@ class Sweep:
         self.knows_tunnels = not agent.enable_tunneling
         self._entries_due = 0.0
         self._is_first = True
-        # Until the sweep, old flows would join a new network to the number's old one.
+        # An old flow still leads into its local VLAN, so no new network may have that
+        # number until the sweep.
         self._withheld = vlans.withhold(_vlans_in_flows(agent))
 
     def again(self) -> None:

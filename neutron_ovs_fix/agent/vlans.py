@@ -31,6 +31,8 @@ Segment = Tuple[str, str]
 
 
 class _Tenant(NamedTuple):
+    """A port that has a claim on a local VLAN. It is not a Keystone project."""
+
     network_id: str
     vlan: int
     #: Its own addresses. Those of its address pairs may live on elsewhere.

@@ -5,8 +5,8 @@ A port is in one of three states:
 wired   Its row has an ofport, and its filter is in place.
 parked  It has a row, but passes nothing: the row has no ofport, the port is disabled,
         or its wiring is still to come. It keeps its local VLAN and its connections.
-gone    No row has its id. It stays in the ledger for a moment, because a replug
-        deletes the row first and adds the next one afterwards.
+gone    No row has had its id for an interval. Until then it is parked, because a
+        replug deletes the row first and adds the next one afterwards.
 
 Two rules make an exception harmless at any point. A port gets its `seat` before
 Neutron starts to wire it, and loses it only after Neutron has torn that down. And a
@@ -285,7 +285,7 @@ class Ledger:
 
 
 def _newest_live_row(rows: list[Row], preferred: Collection[str]) -> Row | None:
-    """Rows that are older than the agent are all alike, so one in use wins."""
+    """Rows older than the agent have the same stamp, so there a preferred one wins."""
     return max(
         (row for row in rows if row.ofport),
         key=lambda row: (row.stamp, row.uuid in preferred, row.name),

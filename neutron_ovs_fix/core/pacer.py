@@ -73,7 +73,7 @@ class Pacer:
             with self._lock:
                 self._signal.clear()
                 now = time.monotonic()
-                # After a failure comes a resync, which is too costly to hurry.
+                # Wait out the interval after a failure, or the loop could spin.
                 due = tick if failed else min(tick, self._wanted_at())
                 if due <= now:
                     self._begin(now)

@@ -35,7 +35,7 @@ class Plan(NamedTuple):
 
 
 def plan(ledger: Ledger, reading: Reading, now: float, one_batch: bool) -> Plan:
-    """With `one_batch`, each call to the firewall rewrites every port's rules."""
+    """`one_batch` is for iptables, where each call rewrites every port's rules."""
     ports = ledger.ports
     release = {
         port_id: port.seat

@@ -17,7 +17,7 @@ from neutron_ovs_fix.core.batches import isolate
 from neutron_ovs_fix.core.reading import DEAD_VLAN, HELD_VLAN, Row
 
 _CLOSED = {"tag": DEAD_VLAN, "vlan_mode": "trunk", "trunks": DEAD_VLAN}
-#: That of the flow which Neutron's drop_port() writes.
+#: The priority of the flow that Neutron's drop_port() writes.
 _DROP_PRIORITY = 2
 
 
