@@ -97,7 +97,10 @@ def _must_be_closed(row: Row, ledger: Ledger) -> bool:
     port = ledger.ports.get(row.port_id)
     if port and port.row == row and (port.inherited or _stays_wired(port)):
         return False
-    return row.uuid in ledger.claimed or bool(port and port.known and row.mac)
+    if row.uuid in ledger.claimed:
+        return True
+    # The name shows that a row is Neutron's even while the server cannot say so.
+    return bool(port and row.mac and (port.known or row.is_named_after_its_port))
 
 
 def _stays_wired(port: Port) -> bool:

@@ -24,6 +24,11 @@ class Row(NamedTuple):
     #: ofport 5 to -1 and back is noticed, and of two rows the newer is known.
     stamp: int = 0
 
+    @property
+    def is_named_after_its_port(self) -> bool:
+        """Nova and Neutron end a device's name with the start of its port's id."""
+        return len(self.port_id) > 11 and self.name.endswith(self.port_id[:11])
+
     def same_place(self, other: Row) -> bool:
         """Would the flows that were written for one of the two suit the other?"""
         same_device = self.uuid == other.uuid or self.mac == other.mac

@@ -98,6 +98,14 @@ def test_a_row_that_may_be_an_operators_own_is_not_fenced(world, verdict):
     assert not any(world.iterate())
 
 
+def test_a_row_that_nova_has_named_is_fenced_before_the_server_has_answered(world):
+    port_id = "03ee196c-fc0a-429c-b03a-2adab98b57a1"
+    world.verdicts[port_id] = Verdict.WAITING
+    row = world.add(port_id, 5, name="tap03ee196c-fc")
+    plan = world.iterate()
+    assert (plan.fence, plan.batches) == ([row], [])
+
+
 @pytest.mark.parametrize("verdict", [Verdict.CLOSED, Verdict.FOREIGN])
 def test_a_wired_port_that_is_refused_is_fenced_and_released(world, verdict):
     row = world.boot("a", 5)
