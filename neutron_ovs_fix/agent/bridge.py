@@ -103,6 +103,15 @@ class IntegrationBridge(br_int.OVSIntegrationBridge):
             self.before_first_flow()
         super().setup_default_table(*args, **kwargs)
 
+    def install_dscp_marking_rule(self, port: Any, dscp_mark: int) -> None:
+        """QoS reads the ofport anew, and the device may just have gone.
+
+        os-ken never answers a message that it cannot encode, so the loop would hang.
+        """
+        if not port or port == ovs_lib.INVALID_OFPORT:
+            raise RuntimeError("The port lost its ofport while its QoS was set up")
+        super().install_dscp_marking_rule(port, dscp_mark)
+
     def run_ofctl(self, cmd: str, *args: Any, **kwargs: Any) -> Any:
         """Neutron only logs a failure, and would open a port that has no filter."""
         output = super().run_ofctl(cmd, *args, **kwargs)

@@ -64,6 +64,7 @@ SEAMS = {
         "get_vif_port_by_id": "port_id",
         "get_vif_port_to_ofport_map": "",
         "get_vifs_by_ids": "port_ids",
+        "install_dscp_marking_rule": "port dscp_mark",
         "request_cookie": "",
         "run_ofctl": "cmd ...",
         "setup_default_table": "...",
@@ -74,7 +75,12 @@ SEAMS = {
     "oslo_log:handlers": {"_get_binary_name": ""},
 }
 #: Overrides that are needed only on the releases which have the method.
-OPTIONAL = {"_dispose_local_vlan_hints", "_send_msg_retry", "_set_port_vlan"}
+OPTIONAL = {
+    "_dispose_local_vlan_hints",
+    "_send_msg_retry",
+    "_set_port_vlan",
+    "install_dscp_marking_rule",
+}
 
 #: The attributes that we read or replace, by the path from the agent to their owner.
 ATTRIBUTES = {

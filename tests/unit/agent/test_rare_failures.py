@@ -132,3 +132,10 @@ def test_a_disabled_port_gives_up_its_metadata_address(host):
     update(host, row, admin_state_up=False)
     host.settle()
     assert "provider_ip" not in row.column("other_config")
+
+
+@pytest.mark.parametrize("ofport", [-1, [], None])
+def test_a_dscp_mark_for_a_device_that_has_just_gone_is_not_sent(host, ofport):
+    with pytest.raises(RuntimeError, match="lost its ofport"):
+        host.agent.int_br.install_dscp_marking_rule(port=ofport, dscp_mark=26)
+    assert not host.table.bad_writes
