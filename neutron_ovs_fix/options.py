@@ -19,6 +19,27 @@ OPTIONS = [
         "has been deleted or unbound, and those of a local VLAN before another "
         "network gets it. Each flush walks the connection table.",
     ),
+    cfg.BoolOpt(
+        "flow_table",
+        default=True,
+        help="Keep a table of the flows that Neutron asks for, write only what has "
+        "changed, and replay it when ovs-vswitchd restarts. If false, Neutron writes "
+        "each flow in its own way, and flows are neither replayed nor healed.",
+    ),
+    cfg.IntOpt(
+        "heal_interval",
+        default=60,
+        min=0,
+        help="Seconds between two comparisons of the flow table with the switch. Flows "
+        "that something else has deleted, altered or added under the agent's cookie "
+        "are put right. 0 turns the comparison off.",
+    ),
+    cfg.StrOpt(
+        "metrics_file",
+        help="Write the agent's metrics to this file, for the textfile collector of "
+        "Prometheus's node exporter. Its name must end in .prom, and the agent must "
+        "be allowed to create files in its directory.",
+    ),
 ]
 
 

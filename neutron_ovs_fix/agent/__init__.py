@@ -19,9 +19,20 @@ vlans       holds local VLANs for ports that may come back
 connections flushes those that a port or a network has left
 failures    tells one port's error from one that every port would meet
 sweep       deletes an earlier run's flows
+tunnels     tells the sweep when l2population is done, and which tunnels it left out
+tags        puts right a row's tag that something else has changed
 firewall, extensions, dvr, trunks   adapters for those parts of Neutron
 repairs     logs, counts and notifies what stock would have missed
+metrics     the file for the node exporter
 footprint   CPU and memory that libraries would waste
 compat      the calls that differ between releases
 seams       everything of Neutron's that we override or reach into
+
+These connect Neutron to the flow table:
+
+recording   enters in the table each flow that Neutron's code writes or deletes
+owners      on whose behalf a flow is written
+filters, routing    give the firewall's and the distributed routers' flows their owners
+flows       what wiring and teardown do with the table, or without one
+replay      refills a restarted switch from the table
 """

@@ -8,18 +8,18 @@ from typing import Any
 
 from neutron.agent.common import ovs_lib
 from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_neutron_agent
+from neutron_lib import constants
 from oslo_config import cfg
 from oslo_log import log as logging
 
 from neutron_ovs_fix import background, options, stock
-from neutron_ovs_fix.agent import assembly, bridge, compat, footprint, seams
+from neutron_ovs_fix.agent import assembly, bridge, compat, footprint, owners, seams
 from neutron_ovs_fix.agent.compat import StockAgent
-from neutron_ovs_fix.agent.loop import Loop
 from neutron_ovs_fix.agent.repairs import Repairs
 from neutron_ovs_fix.agent.sweep import Stage
+from neutron_ovs_fix.agent.tunnels import Tunnels
 from neutron_ovs_fix.core.ledger import Need
-from neutron_ovs_fix.core.pacer import Pacer
-from neutron_ovs_fix.switch.replica import Replica
+from neutron_ovs_fix.switch.writer import Writer
 
 LOG = logging.getLogger(__name__)
 
@@ -37,26 +37,23 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         conf = conf or cfg.CONF
         conf.register_opts(options.OPTIONS, options.GROUP)
         # Neutron's __init__ sets up the bridges, and starts its workers and its state
-        # reports. So these three have to come before it.
+        # reports. So these have to come before it.
         footprint.quieten_idle_workers()
         self._repairs = Repairs(conf.host)
+        self._tunnels = Tunnels(time.monotonic)
+        writer = Writer() if conf.ovs_fix.flow_table else None
         self._starting, self._handling_restart = True, False
         # Up to Neutron 24, __init__ looks up the global OVSNeutronAgent for its own
         # call to super(), so restore that meanwhile.
-        with stock.agent_class(StockAgent):
-            classes = bridge.replace_classes(bridge_classes)
+        with stock.agent_class(StockAgent), compat.reading_conjunction_ids_as_text():
+            classes = bridge.replace_classes(bridge_classes, writer)
             super().__init__(classes, ext_manager, conf, *args, **kwargs)
-        self._starting = False
         seams.require_attributes(self)
-
-        pacer = Pacer(conf.AGENT.polling_interval)
-        replica = Replica(self.ovs.ovsdb, self.int_br.br_name, wake=pacer.hurry)
-        self._reconciler = assembly.assemble(
-            self, super(), replica, time.monotonic, wake=pacer.hurry
+        early = assembly.Early(self._repairs, self._tunnels, writer)
+        self._reconciler, self._loop = assembly.assemble(
+            self, super(), early, time.monotonic
         )
-        self._loop = Loop(
-            self, super(), self._reconciler, replica, pacer, self._repairs
-        )
+        self._starting = False
 
     @staticmethod
     def _get_ofport_moves(current: dict[str, int], previous: dict[str, int]) -> Any:
@@ -67,6 +64,27 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         """
         live = {k: n for k, n in current.items() if n != ovs_lib.INVALID_OFPORT}
         return StockAgent._get_ofport_moves(live, previous)
+
+    # The server's pushes, which arrive on other threads
+
+    def port_update(self, context: Any, **kwargs: Any) -> None:
+        if self._starting or not self._loop.takes_as_echo(kwargs["port"]["id"]):
+            super().port_update(context, **kwargs)
+
+    def tunnel_update(self, context: Any, **kwargs: Any) -> None:
+        with self._tunnels.hearing():
+            super().tunnel_update(context, **kwargs)
+
+    def fdb_add(self, context: Any, fdb_entries: Any) -> None:
+        with self._tunnels.hearing():
+            super().fdb_add(context, fdb_entries)
+
+    def add_fdb_flow(
+        self, br: Any, port_info: Any, remote_ip: str, lvm: Any, ofport: int
+    ) -> None:
+        if port_info == constants.FLOODING_ENTRY:
+            self._tunnels.heard_of_flooding(lvm.vlan, ofport)
+        super().add_fdb_flow(br, port_info, remote_ip, lvm, ofport)
 
     # The switch has lost flows
 
@@ -81,6 +99,8 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self.int_br.before_first_flow = None
 
     def _handle_ovs_restart(self, polling_manager: Any) -> None:
+        if self._loop.replays():
+            return
         self._loop.guard(self._reconciler.flows_lost)
         self._handling_restart = True
         # Given the polling manager, Neutron would restart ovsdb-client to hear of all
@@ -90,6 +110,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         compat.restore_qos_flow(self)
 
     def _reconfigure_physical_bridges(self, bridges: list[str]) -> Any:
+        self._loop.guard(lambda: self._loop.bridges_made_anew(bridges))
         recreated = super()._reconfigure_physical_bridges(bridges)
         if recreated:
             self._reconciler.bridge_recreated()
@@ -104,7 +125,14 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
 
     # One iteration, in the order of Neutron's loop
 
+    def check_ovs_status(self) -> Any:
+        status = super().check_ovs_status()
+        self._loop.has_switch = status != compat.CONSTANTS.OVS_DEAD
+        return status
+
     def tunnel_sync(self) -> Any:
+        if self._loop.is_replaying:
+            return True  # Guests wait for this iteration, so do it in the next.
         must_retry = super().tunnel_sync()
         self._reconciler.sweep.knows_tunnels = not must_retry
         return must_retry
@@ -121,7 +149,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         return {"current": set()}, {"current": set()}, 0, set()
 
     def check_changed_vlans(self) -> set[str]:
-        """Do nothing for Neutron's events. Loop.begin() calls stock's version."""
+        """Do nothing for Neutron's events. Tags hears of each tag that changes."""
         return set()
 
     def process_deleted_ports(self, port_info: Any) -> None:
@@ -144,9 +172,14 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._loop.carry_out()
         return {"added": set(), "removed": set()}
 
+    def treat_devices_added_or_updated(self, *args: Any, **kwargs: Any) -> Any:
+        with self.int_br.holding_notes():
+            return super().treat_devices_added_or_updated(*args, **kwargs)
+
     def treat_vif_port(self, vif_port: Any, *args: Any) -> Any:
         """Returns whether the port is to be opened."""
-        with self._reconciler.neutron.failures.catching(vif_port.vif_id):
+        neutron, owner = self._reconciler.neutron, owners.port(vif_port.vif_id)
+        with neutron.failures.catching(owner.name), neutron.flows.on_behalf_of(owner):
             return super().treat_vif_port(vif_port, *args)
         return False
 
@@ -154,6 +187,16 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         """Do nothing. From 21 on, Neutron opens the row here, before its filter."""
 
     def _bind_devices(self, need_binding_ports: list[Any]) -> Any:
+        if self.prevent_arp_spoofing and self.conf.ovs_fix.flow_table:
+            # Neutron asks for these flows below. By then the rows are open, and the
+            # bundle has yet to be sent.
+            for details in need_binding_ports:
+                with self._reconciler.neutron.flows.on_behalf_of(
+                    owners.port(details["port_id"])
+                ):
+                    self.setup_arp_spoofing_protection(
+                        self.int_br, details["vif_port"], details
+                    )
         present = self._reconciler.wiring.open_rows(need_binding_ports)
         return super()._bind_devices(present)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import functools
+from typing import Any, Callable, NamedTuple
 
 from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_agent_extension_api
 
@@ -12,39 +13,61 @@ from neutron_ovs_fix.agent.connections import Connections
 from neutron_ovs_fix.agent.dvr import DvrClient
 from neutron_ovs_fix.agent.extensions import Extensions
 from neutron_ovs_fix.agent.failures import Failures
+from neutron_ovs_fix.agent.filters import Filters, RemoteGroups
 from neutron_ovs_fix.agent.firewall import Firewall
+from neutron_ovs_fix.agent.flows import Flows, NeutronsOwnWay, ThroughTheWriter
+from neutron_ovs_fix.agent.loop import Loop, Upkeep
 from neutron_ovs_fix.agent.questions import Questions
 from neutron_ovs_fix.agent.reconciler import Reconciler
+from neutron_ovs_fix.agent.repairs import Repairs
+from neutron_ovs_fix.agent.replay import Replay
+from neutron_ovs_fix.agent.routing import Routing
 from neutron_ovs_fix.agent.server import LoopClient
 from neutron_ovs_fix.agent.status import Reporter, StatusWatch
 from neutron_ovs_fix.agent.sweep import Sweep
+from neutron_ovs_fix.agent.tags import Tags
+from neutron_ovs_fix.agent.tunnels import Tunnels
 from neutron_ovs_fix.agent.vlans import Vlans
 from neutron_ovs_fix.agent.wiring import Adapters, Wiring
 from neutron_ovs_fix.core.ledger import Ledger
+from neutron_ovs_fix.core.pacer import Pacer
 from neutron_ovs_fix.core.reading import Reading
 from neutron_ovs_fix.core.trunks import Trunks
 from neutron_ovs_fix.switch import conntrack, fence
+from neutron_ovs_fix.switch.healer import Healer
 from neutron_ovs_fix.switch.replica import Replica
+from neutron_ovs_fix.switch.writer import Writer
+
+
+class Early(NamedTuple):
+    """The objects that must be there before Neutron's __init__ has ended."""
+
+    repairs: Repairs
+    tunnels: Tunnels
+    writer: Writer | None
 
 
 def assemble(
-    agent: Any,
-    stock: Any,
-    replica: Replica,
-    clock: Callable[[], float],
-    wake: Callable[[], None],
-) -> Reconciler:
+    agent: Any, stock: Any, early: Early, clock: Callable[[], float]
+) -> tuple[Reconciler, Loop]:
     """`stock` is super() of the agent, which has Neutron's own methods."""
     interval, bridge = agent.conf.AGENT.polling_interval, agent.int_br
-    ledger = Ledger(interval)
+    pacer = Pacer(interval)
+    replica = Replica(agent.ovs.ovsdb, bridge.br_name, pacer.hurry, pacer.nudge)
+    compat.on_switch_connection(bridge, pacer.hurry)
+    firewall = Firewall(agent.sg_agent, bridge)
+    earlier_run = bridge.flows.dump() if early.writer else []
+    flows = _flows(agent, firewall, early.writer, earlier_run)
+    ledger = Ledger(interval, _starts_together(firewall, early.writer))
     seated: dict[str, Details] = {}
-    questions = Questions(clock, wake)
+    questions = Questions(clock, pacer.hurry)
     failures = Failures(bridge)
-    extensions = Extensions(agent.ext_manager, agent.context, failures)
+    extensions = Extensions(
+        agent.ext_manager, agent.context, failures, flows, bridge.write_held_notes
+    )
     cache = Cache(agent, questions, extensions.prepare)
     reporter = Reporter(agent, cache, interval, clock)
     watch = StatusWatch(agent, cache, reporter, interval, clock)
-    firewall = Firewall(agent.sg_agent, bridge)
     connections = Connections(_conntrack(agent, firewall), cache)
     neutron = Adapters(
         client=LoopClient(agent.plugin_rpc, questions),
@@ -54,6 +77,7 @@ def assemble(
         vlans=Vlans(agent, cache, firewall, connections),
         questions=questions,
         failures=failures,
+        flows=flows,
     )
     # The objects above have kept the real ones. Neutron's own code gets these.
     agent.plugin_rpc, agent.ext_manager = neutron.client, extensions
@@ -75,7 +99,18 @@ def assemble(
         reporter,
         clock,
     )
-    return Reconciler(
+    sweep = Sweep(
+        agent,
+        stock.cleanup_stale_flows,
+        ledger,
+        neutron.vlans,
+        reporter,
+        watch,
+        flows,
+        early.tunnels,
+        earlier_run,
+    )
+    reconciler = Reconciler(
         agent=agent,
         ledger=ledger,
         cache=cache,
@@ -84,13 +119,64 @@ def assemble(
         drop_flows=drop_flows,
         reporter=reporter,
         watch=watch,
-        sweep=Sweep(
-            agent, stock.cleanup_stale_flows, ledger, neutron.vlans, reporter, watch
-        ),
+        sweep=sweep,
         trunks=Trunks(interval),
         clock=clock,
         reading=Reading({}, {}, {}),
+        is_hurried=lambda: agent.conf.ovs_fix.wake_on_change and pacer.is_hurried(),
     )
+    upkeep = _upkeep(agent, early, reconciler, seated)
+    return reconciler, Loop(agent, reconciler, replica, pacer, early.repairs, upkeep)
+
+
+def _flows(
+    agent: Any, firewall: Firewall, writer: Writer | None, earlier_run: list[str]
+) -> Flows:
+    if not writer:
+        return NeutronsOwnWay()
+    driver, filters = agent.sg_agent.firewall, None
+    if firewall.uses_flows:
+        earlier = earlier_run if compat.numbers_conjunctions_anew() else []
+        filters = Filters(driver, writer, RemoteGroups(driver, writer, earlier))
+    return ThroughTheWriter(writer, filters, Routing(agent.dvr_agent, writer))
+
+
+def _starts_together(firewall: Firewall, writer: Writer | None) -> bool:
+    """With the table, a remote group's flows can serve old and new filters at once."""
+    return not (writer and firewall.uses_flows and compat.numbers_conjunctions_anew())
+
+
+def _upkeep(
+    agent: Any, early: Early, reconciler: Reconciler, seated: dict[str, Details]
+) -> Upkeep:
+    ledger, reporter, clock = reconciler.ledger, reconciler.reporter, reconciler.clock
+    neutron, options = reconciler.neutron, agent.conf.ovs_fix
+    replay = healer = metrics = None
+    if early.writer:
+        replay = Replay(
+            agent, early.writer, ledger, seated, neutron.extensions, reporter
+        )
+        healer = Healer(
+            early.writer,
+            options.heal_interval,
+            functools.partial(_reserved_cookies, agent),
+            compat.CONSTANTS.CANARY_TABLE,
+            early.repairs.record_flows,
+            clock,
+        )
+    if options.metrics_file:
+        # Only now is prometheus_client needed, which Neutron does not bring.
+        from neutron_ovs_fix.agent.metrics import Metrics
+
+        counts = early.repairs.counts
+        metrics = Metrics(options.metrics_file, ledger, reporter, counts, clock())
+    tags = Tags(agent.int_br, ledger, neutron.vlans.vlan_of, reporter, early.repairs)
+    return Upkeep(tags, replay, healer, metrics)
+
+
+def _reserved_cookies(agent: Any, name: str) -> set[int]:
+    bridges = filter(None, (agent.int_br, agent.tun_br, *agent.phys_brs.values()))
+    return {c for br in bridges if br.br_name == name for c in br.reserved_cookies}
 
 
 def _conntrack(agent: Any, firewall: Firewall) -> conntrack.Conntrack | None:
@@ -127,7 +213,9 @@ def close_rows_on_an_empty_switch(bridge: Any) -> None:
     That is so after ovs-vswitchd or the host has restarted while no agent ran. Router
     and DHCP ports are internal ports, and never have a filter.
     """
-    if bridge.dump_flows(compat.CONSTANTS.CANARY_TABLE):
+    # An agent that was killed at the beginning of a replay has left just the canary.
+    tables = compat.CONSTANTS.CANARY_TABLE, compat.CONSTANTS.DROPPED_TRAFFIC_TABLE
+    if all(map(bridge.dump_flows, tables)):
         return
     tagging = fence.read_tagging(bridge)
     rows = bridge.get_ports_attributes(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from typing import Any, Callable, Iterable
+from typing import Any, Callable, Iterable, Iterator
 
 from neutron.agent.common import ovs_lib
 from neutron.plugins.ml2.drivers.openvswitch.agent.openflow.native import (
@@ -14,9 +15,12 @@ from neutron.plugins.ml2.drivers.openvswitch.agent.openflow.native import (
 from os_ken.app.ofctl import api as ofctl_api
 
 from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.agent.recording import Recording
 from neutron_ovs_fix.core.ledger import Ledger
 from neutron_ovs_fix.core.reading import Row
+from neutron_ovs_fix.switch import fence
 from neutron_ovs_fix.switch.replica import Replica
+from neutron_ovs_fix.switch.writer import Writer
 
 
 def _send_once(app: Any, msg: Any, reply_cls: Any, reply_multi: bool) -> Any:
@@ -29,15 +33,15 @@ def _send_once(app: Any, msg: Any, reply_cls: Any, reply_multi: bool) -> Any:
     return ofctl_api.send_msg(app, msg, reply_cls, reply_multi)
 
 
-class PhysicalBridge(br_phys.OVSPhysicalBridge):
+class PhysicalBridge(Recording, br_phys.OVSPhysicalBridge):
     _send_msg_retry = staticmethod(_send_once)
 
 
-class TunnelBridge(br_tun.OVSTunnelBridge):
+class TunnelBridge(Recording, br_tun.OVSTunnelBridge):
     _send_msg_retry = staticmethod(_send_once)
 
 
-class IntegrationBridge(br_int.OVSIntegrationBridge):
+class IntegrationBridge(Recording, br_int.OVSIntegrationBridge):
     _send_msg_retry = staticmethod(_send_once)
     #: The tables to sweep. Stock omits the last.
     of_tables = (
@@ -53,10 +57,14 @@ class IntegrationBridge(br_int.OVSIntegrationBridge):
         self.before_first_flow: Callable[[], None] | None = None
         self._spare_cookies: list[int] = []
         self._following: tuple[Ledger, Replica] | None = None
+        #: Holds the ledger once there is one. Clones share this list.
+        self._ledgers: list[Ledger] = []
+        self._held_notes: dict[str, dict[str, str]] | None = None
 
     def follow(self, ledger: Ledger, replica: Replica) -> None:
-        """Extensions clone the bridge before this, and so keep stock's lookups."""
+        """Extensions clone the bridge before this, and keep most of stock's lookups."""
         self._following = ledger, replica
+        self._ledgers.append(ledger)
 
     # Lookups. Stock's may find a row at ofport -1, or either of two with one id.
 
@@ -82,18 +90,75 @@ class IntegrationBridge(br_int.OVSIntegrationBridge):
                 found[port_id] = self._vif(seat)
         return found
 
+    def get_port_ofport(self, port_name: str) -> Any:
+        """QoS asks this for a DSCP mark, and must get the number that is being wired.
+
+        The port may have moved meanwhile. If it moved on before the loop saw that, no
+        teardown would know of the flows for that number.
+        """
+        for ledger in self._ledgers:
+            for port in list(ledger.ports.values()):  # A push has a thread of its own.
+                if (seat := port.seat) and seat.name == port_name:
+                    return seat.ofport
+        return super().get_port_ofport(port_name)
+
     def _vif(self, row: Row) -> Any:
         return ovs_lib.VifPort(row.name, row.ofport, row.port_id, row.mac, self)
 
     def get_vif_port_to_ofport_map(self) -> Any:
         """Neutron deletes the flows of every ofport that drops out of this map.
 
-        Its own map has one entry for each port id, so a second row with that id would
-        cost the first row its filter. Add every row that this iteration has read.
+        Its own map lists all of OVSDB's rows anew. It also has just one entry for each
+        port id, so that a second row with that id would cost the first its filter.
         """
-        rows = self._following[1].last.rows.values() if self._following else ()
-        ofports = super().get_vif_port_to_ofport_map()
-        return {**ofports, **{row.uuid: row.ofport for row in rows if row.ofport}}
+        if not self._following:
+            return super().get_vif_port_to_ofport_map()
+        ofports = {}
+        for row in self._following[1].last.rows.values():
+            key = row.uuid if row.port_id in ofports else row.port_id or row.uuid
+            ofports[key] = row.ofport or ovs_lib.INVALID_OFPORT
+        return ofports
+
+    def get_ports_attributes(
+        self, table: str, columns: Any = None, ports: Any = None, **options: Any
+    ) -> Any:
+        """So that the work for one port does not grow with the number of the others."""
+        is_plain = table == "Port" and columns and ports and options.get("if_exists")
+        if self._following and is_plain:
+            return self._following[1].read_ports(ports, columns)
+        return super().get_ports_attributes(table, columns, ports, **options)
+
+    # Neutron notes each port's network in its row, with a transaction for each. That
+    # makes ovs-vswitchd go through all of its ports each time.
+
+    @contextlib.contextmanager
+    def holding_notes(self) -> Iterator[None]:
+        self._held_notes = {}
+        try:
+            yield
+        finally:
+            notes, self._held_notes = self._held_notes, None
+            fence.write_notes(self, notes)
+
+    def write_held_notes(self) -> None:
+        if self._held_notes:
+            notes, self._held_notes = self._held_notes, {}
+            fence.write_notes(self, notes)
+
+    def set_db_attribute(
+        self,
+        table_name: str,
+        record: Any,
+        column: str,
+        value: Any,
+        *args: Any,
+        **kw: Any,
+    ) -> None:
+        is_note = (table_name, column) == ("Port", "other_config")
+        if is_note and self._held_notes is not None:
+            self._held_notes[record] = value
+        else:
+            super().set_db_attribute(table_name, record, column, value, *args, **kw)
 
     # Flows
 
@@ -104,7 +169,7 @@ class IntegrationBridge(br_int.OVSIntegrationBridge):
         super().setup_default_table(*args, **kwargs)
 
     def install_dscp_marking_rule(self, port: Any, dscp_mark: int) -> None:
-        """QoS reads the ofport anew, and the device may just have gone.
+        """For a port that has no seat, QoS reads an ofport that may just have gone.
 
         os-ken never answers a message that it cannot encode, so the loop would hang.
         """
@@ -142,7 +207,9 @@ class IntegrationBridge(br_int.OVSIntegrationBridge):
         self._send_msg(parser.OFPExperimenter(datapath, vendor, kind, body))
 
 
-def replace_classes(stock_classes: dict[str, Any]) -> dict[str, Any]:
+def replace_classes(
+    stock_classes: dict[str, Any], writer: Writer | None = None
+) -> dict[str, Any]:
     """Ours in place of Neutron's, with the arguments that Neutron has bound to each."""
     ours = {
         "br_int": IntegrationBridge,
@@ -152,8 +219,10 @@ def replace_classes(stock_classes: dict[str, Any]) -> dict[str, Any]:
     replaced = {}
     for role, cls in ours.items():
         stock = stock_classes[role]
-        if getattr(stock, "func", None) is not cls.__base__:
+        if getattr(stock, "func", None) is not cls.__bases__[-1]:
             # Neutron's main() logs this, adds "agent terminated!", and exits 1.
             raise ValueError("neutron-ovs-fix needs [ovs] of_interface = native:")
-        replaced[role] = functools.partial(cls, *stock.args, **stock.keywords)
+        replaced[role] = functools.partial(
+            cls, *stock.args, writer=writer, **stock.keywords
+        )
     return replaced

@@ -24,6 +24,17 @@ LOG = logging.getLogger(__name__)
 
 #: What Neutron's get_device_details() returns.
 Details = Dict[str, Any]
+#: As many as Neutron itself handles in one step.
+PORTS_IN_A_CALL = 100
+
+
+def _segments(port: Any) -> list[Any]:
+    """What matters in the binding levels, which differ in nearly every push."""
+    fields = ("id", "network_type", "physical_network", "segmentation_id")
+    return [
+        (level.host, [getattr(level.segment, field, None) for field in fields])
+        for level in port.binding_levels or ()
+    ]
 
 
 class Cache:
@@ -43,6 +54,8 @@ class Cache:
         #: The ports to look up, and whether to pull each although it is cached.
         self._wanted: dict[str, bool] = {}
         self._errors: dict[str, Exception] = {}
+        #: A call for many ports has timed out, perhaps because of its size.
+        self._is_in_trouble = False
         self._worker = background.Worker(self._fetch_all)
 
         self._cache = agent.plugin_rpc.remote_resource_cache
@@ -50,6 +63,23 @@ class Cache:
         # From 26 on, Neutron evicts a port that leaves this host. Its remote groups
         # are never queried again, so the port would drop out of them for good.
         self._cache.record_resource_remove = lambda *_args: None
+        self._compare = self._cache._get_changed_fields
+        self._cache._get_changed_fields = self._note_echo
+
+    def _note_echo(self, old: Any, new: Any) -> Any:
+        changed = self._compare(old, new)
+        is_echo = (
+            changed - {"binding_levels"} == {"status"}
+            and new.status == "ACTIVE"
+            and _segments(old) == _segments(new)
+        )
+        self._caller.echo = new.id if is_echo else None
+        return changed
+
+    def take_echo(self, port_id: str) -> bool:
+        """Does the push that this thread carries out say only that it is ACTIVE?"""
+        echo, self._caller.echo = getattr(self._caller, "echo", None), None
+        return bool(echo == port_id)
 
     def bulk_pull(self, *args: Any, **kwargs: Any) -> Any:
         """Neutron's cache calls this when it lacks something."""
@@ -200,6 +230,7 @@ class Cache:
             groups_seen: set[Any] = set()
             with self._lock:
                 wanted = dict(self._wanted)
+            self._load_together([id_ for id_ in wanted if not self.port(id_)])
             for port_id, even_if_cached in wanted.items():
                 with self._lock:
                     # If this lookup times out, the next pass begins with another.
@@ -210,7 +241,7 @@ class Cache:
                 with self._lock:
                     if self._wanted.get(port_id) == even_if_cached:
                         del self._wanted[port_id]
-            answered = True
+            answered, self._is_in_trouble = True, False
         except oslo_messaging.MessagingException as error:
             LOG.warning(
                 "The server does not answer, so %d ports wait for it: %r",
@@ -219,6 +250,21 @@ class Cache:
             )
         finally:
             self._questions.ended(answered)
+
+    def _load_together(self, port_ids: list[str]) -> None:
+        """Neutron would ask for each port by itself, and so do we if this fails."""
+        if len(port_ids) < 2 or self._is_in_trouble:
+            return
+        self._is_in_trouble = True
+        for start in range(0, len(port_ids), PORTS_IN_A_CALL):
+            some = tuple(port_ids[start : start + PORTS_IN_A_CALL])
+            try:
+                self._cache.get_resources("Port", {"id": some})
+            except SILENCE:
+                raise
+            except Exception:
+                LOG.debug("Looking the ports up one by one", exc_info=True)
+        self._is_in_trouble = False
 
     def _fetch(self, port_id: str, even_if_cached: bool, seen: set[Any]) -> None:
         def look_up() -> None:

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
-from typing import Any, Callable, Sequence
+import re
+from types import SimpleNamespace
+from typing import Any, Callable, Iterator, Sequence
 
 from neutron.agent import firewall, securitygroups_rpc
 from neutron.agent.linux import utils
+from neutron.agent.linux.openvswitch_firewall import firewall as ovs_firewall
 from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_neutron_agent
 from neutron_lib.callbacks import events, registry
+from os_ken.controller import ofp_event
 
 from neutron_ovs_fix import stock
 
 StockAgent = ovs_neutron_agent.OVSNeutronAgent
 #: They moved to neutron-lib in 21.
 CONSTANTS = getattr(ovs_neutron_agent, "ovs_const", None) or ovs_neutron_agent.constants
+#: The tables in which QoS applies meters. Each came with a later release than Stein.
+METER_TABLES = {
+    getattr(CONSTANTS, name, None)
+    for name in ("PACKET_RATE_LIMIT", "BANDWIDTH_RATE_LIMIT")
+}
+
+_CONJUNCTION_ID = re.compile(r"(?:conj_id=|conjunction\()(\d+)")
 
 
 def name_arguments(method: Callable[..., Any], args: Sequence[Any]) -> dict[str, Any]:
@@ -56,6 +69,53 @@ def keep_groups_in_use(driver: Any) -> None:
     driver._cleanup_stale_sg = clean_up_the_unused
 
 
+def remote_group_writer(manager: Any) -> Callable[[int], None]:
+    """Writes a local VLAN's flows for remote groups. From 21 on it takes an ofport."""
+    write = manager.update_flows_for_vlan
+    takes_ofport = "ofport" in inspect.signature(write).parameters
+    return functools.partial(write, ofport=None) if takes_ofport else write
+
+
+def numbers_conjunctions_anew() -> bool:
+    """Does the firewall avoid the ids that an earlier run has used? Stein does not."""
+    return hasattr(ovs_firewall.ConjIdMap, "_init_max_id")
+
+
+@contextlib.contextmanager
+def reading_conjunction_ids_as_text() -> Iterator[None]:
+    """Have a starting firewall look for those ids with ovs-ofctl.
+
+    It would have os-ken decode every flow, which on a full host takes longer than all
+    the rest of the start. Neutron's own way of reading text never finds an id.
+    """
+    if not numbers_conjunctions_anew():
+        yield
+        return
+    cls = ovs_firewall.ConjIdMap
+    read = cls._init_max_id
+    cls._init_max_id = lambda ids, bridge: read(ids, _with_only_its_last_id(bridge))
+    try:
+        yield
+    finally:
+        cls._init_max_id = read
+
+
+def _with_only_its_last_id(bridge: Any) -> Any:
+    """A stand-in with one flow, or the bridge itself if ovs-ofctl fails."""
+    dump = bridge.run_ofctl("dump-flows", [])
+    if dump is None:
+        return bridge
+    last = max(map(int, _CONJUNCTION_ID.findall(dump)), default=0)
+    flow = SimpleNamespace(match={"conj_id": last})
+    return SimpleNamespace(dump_flows=lambda _table: [flow])
+
+
+def on_switch_connection(bridge: Any, callback: Callable[[], None]) -> None:
+    """Call back, in another thread, whenever a bridge connects or disconnects."""
+    bridge._app.register_handler(ofp_event.EventOFPStateChange, lambda _: callback())
+    bridge._app.observe_event(ofp_event.EventOFPStateChange)
+
+
 def restore_qos_flow(agent: Any) -> None:
     """Before 29, the QoS extension does not rewrite its flow after an OVS restart."""
     restore = getattr(agent.int_br, "set_queue_for_ingress_bandwidth_limit", None)
@@ -81,6 +141,11 @@ def local_vlan(vlan_manager: Any, network_id: str, segmentation_id: Any) -> Any:
     """A network's mapping, or None. From 21 on there is one for each segment."""
     found = vlan_manager.mapping.get(network_id)
     return found.get(segmentation_id) if isinstance(found, dict) else found
+
+
+def local_vlans(vlan_manager: Any) -> Iterator[Any]:
+    for found in list(vlan_manager.mapping.values()):
+        yield from found.values() if isinstance(found, dict) else [found]
 
 
 def publish_ovsdb_events(agent: Any, ovsdb_events: dict[str, Any]) -> None:

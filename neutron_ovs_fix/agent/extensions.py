@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Callable, Iterable
 
-from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.agent import compat, owners
 from neutron_ovs_fix.agent.cache import Details
 from neutron_ovs_fix.agent.failures import Failures
+from neutron_ovs_fix.agent.flows import Flows
 
 
 class Extensions:
@@ -17,8 +18,18 @@ class Extensions:
     still kept up to date by the server's pushes.
     """
 
-    def __init__(self, manager: Any, context: Any, failures: Failures) -> None:
+    def __init__(
+        self,
+        manager: Any,
+        context: Any,
+        failures: Failures,
+        flows: Flows,
+        write_held_notes: Callable[[], None],
+    ) -> None:
         self._manager, self._context, self._failures = manager, context, failures
+        self._flows, self._write_held_notes = flows, write_held_notes
+        #: The extensions of which we do not know what they read, or keep on the switch.
+        self.others: list[str] = [name for name in manager.names() if name != "qos"]
         self._qos = manager["qos"].obj if "qos" in manager.names() else None
         #: Port id to policy id.
         self._policies: dict[str, str] = {}
@@ -50,13 +61,20 @@ class Extensions:
 
     def handle_port(self, context: Any, details: Details) -> None:
         port_id = details["port_id"]
-        with self._failures.catching(port_id):
+        if self.others or compat.qos_policy_id(details):
+            self._write_held_notes()  # They may look for the local VLAN in the row.
+        with self._failures.catching(port_id), self._flows.on_behalf_of(
+            owners.port(port_id)
+        ):
             if self._qos and port_id in self._qos_lost:
                 self._keeping_policy(
                     self._qos.delete_port, context, {"port_id": port_id}
                 )
                 self._qos_lost.remove(port_id)
             self._keeping_policy(self._manager.handle_port, context, details)
+
+    def ports_with_a_policy(self) -> set[str]:
+        return set(self._policies)
 
     def flows_lost(self, port_ids: Iterable[str]) -> None:
         """QoS does nothing for a port that it believes to be set up, so undo that."""

@@ -9,6 +9,7 @@ from ovsdbapp import exceptions as ovsdb_exceptions
 
 from neutron_ovs_fix.agent.compat import CONSTANTS
 from neutron_ovs_fix.agent.questions import SILENCE, NotYet
+from neutron_ovs_fix.switch.writer import SwitchAway
 
 
 class Failures:
@@ -22,7 +23,9 @@ class Failures:
         if isinstance(error, NotYet):
             return
         timed_out = isinstance(error, (ovsdb_exceptions.TimeoutException, *SILENCE))
-        if timed_out or self._bridge.check_canary_table() != CONSTANTS.OVS_NORMAL:
+        if timed_out or isinstance(error, SwitchAway):
+            raise error
+        if self._bridge.check_canary_table() != CONSTANTS.OVS_NORMAL:
             raise error
 
     @contextlib.contextmanager

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import collections
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from neutron_lib.callbacks import events, priority_group, registry
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent.reconciler import Reconciler
 from neutron_ovs_fix.agent.repairs import Repairs, StockView
+from neutron_ovs_fix.agent.replay import Replay
+from neutron_ovs_fix.agent.tags import Tags
 from neutron_ovs_fix.core.ledger import Need, Refilter
 from neutron_ovs_fix.core.pacer import Pacer
 from neutron_ovs_fix.core.planner import Plan
 from neutron_ovs_fix.core.reading import Reading
 from neutron_ovs_fix.core.repairs import Suspects
+from neutron_ovs_fix.switch.healer import Healer
 from neutron_ovs_fix.switch.replica import Replica
+
+if TYPE_CHECKING:
+    from neutron_ovs_fix.agent.metrics import Metrics
 
 LOG = logging.getLogger(__name__)
 
@@ -22,18 +29,26 @@ LOG = logging.getLogger(__name__)
 FIRST_WARNING, NEXT_WARNING = 10, 60
 
 
+class Upkeep(NamedTuple):
+    """What the loop attends to beside the ports. None if it is turned off."""
+
+    tags: Tags
+    replay: Replay | None
+    healer: Healer | None
+    metrics: Metrics | None
+
+
 class Loop:
     def __init__(
         self,
         agent: Any,
-        stock: Any,
         reconciler: Reconciler,
         replica: Replica,
         pacer: Pacer,
         repairs: Repairs,
+        upkeep: Upkeep,
     ) -> None:
-        """`stock` is super() of the agent, which has Neutron's own methods."""
-        self._agent, self._check_changed_vlans = agent, stock.check_changed_vlans
+        self._agent, self._upkeep = agent, upkeep
         self._reconciler, self._ledger = reconciler, reconciler.ledger
         self._replica, self._pacer, self._repairs = replica, pacer, repairs
         self._clock = reconciler.clock
@@ -44,7 +59,10 @@ class Loop:
         self._reading: Reading | None = None
         self._plan: Plan | None = None
         self._began_at = 0.0
-        self._busy = False
+        #: ovs-vswitchd answered at the beginning of this iteration.
+        self.has_switch = True
+        self._busy = self._retagged = False
+        self._echoes: collections.deque[str] = collections.deque()
         #: The last iteration with work ended early, so the next one has work too.
         self._failed = False
         self._paced = agent.conf.ovs_fix.wake_on_change
@@ -71,6 +89,14 @@ class Loop:
         ):
             self._pacer.nudge()
 
+    def takes_as_echo(self, port_id: str) -> bool:
+        """True if Neutron need not treat this push as an update of the port."""
+        is_echo = self._reconciler.is_echo(port_id)
+        if is_echo:
+            self._echoes.append(port_id)
+            self._pacer.nudge()
+        return is_echo
+
     def guard(self, step: Callable[[], None]) -> None:
         """Neutron would answer an exception by wiring every port on the host again."""
         try:
@@ -81,14 +107,35 @@ class Loop:
 
     # One iteration
 
+    def replays(self) -> bool:
+        """The switch has restarted. False if its flows cannot come from memory."""
+        replay = self._upkeep.replay
+        return bool(replay and replay.begin(self._replica.read() is not None))
+
+    def bridges_made_anew(self, names: list[str]) -> None:
+        """Neutron is about to set up those of them that are its physical bridges."""
+        if self._upkeep.replay:
+            for name in set(names).intersection(self._agent.bridge_mappings.values()):
+                self._upkeep.replay.forget_lost_flows(name)
+
+    @property
+    def is_replaying(self) -> bool:
+        return bool(self._upkeep.replay and self._upkeep.replay.is_under_way)
+
     def has_work(self, neutron_has_updates: bool) -> bool:
         self._began_at = self._clock()
         reading = self._replica.read()
         self._blindness.note(reading is None, self._began_at)
+        if reading is not None:
+            self.guard(lambda: self._check_tags(reading))
         has_work = self._reconciler.has_work(reading or self._reconciler.reading)
         if reading is None:
             return self._rules_have_changed()
-        return has_work or neutron_has_updates or self._failed
+        return has_work or neutron_has_updates or self._failed or self._retagged
+
+    def _check_tags(self, reading: Reading) -> None:
+        changed = self._replica.take_retagged()
+        self._retagged = self._upkeep.tags.check(changed, reading, self._began_at)
 
     def _rules_have_changed(self) -> bool:
         return self._agent.sg_agent.firewall_refresh_needed() or any(
@@ -108,15 +155,14 @@ class Loop:
             return
         moves = reconciler.observe(self._reading)
         self._suspects.suspect(moves, self._reading, self._clock())
+        if self._upkeep.metrics:
+            self._upkeep.metrics.observe(moves, self._began_at)
 
         def compare_with_stock() -> None:
             known = self._ledger.ports.keys() | self._suspects.ids()
             added, removed = self._stock_view.read(polling_manager, known)
             # Stock also tears a port down when the server says that it is deleted.
             self._suspects.noticed(added, removed | deleted, self._clock())
-            # After a switch restart, Neutron would log each fence as a lost tag.
-            if any(port.need < Need.REWIRE for port in self._ledger.ports.values()):
-                reconciler.tags_changed(self._check_changed_vlans())
 
         self.guard(compare_with_stock)
         agent.int_br_device_count = sum(
@@ -158,7 +204,18 @@ class Loop:
         """Every iteration ends here, even one without work or without a switch."""
         reconciler = self._reconciler
         self._plan = None
-        if not self._failed and self._replica.read() == reconciler.reading:
+        reading, (_tags, replay, healer, metrics) = self._replica.read(), self._upkeep
+        if metrics:
+            metrics.update(reading is not None, self._clock())
+        if self.has_switch:
+            if replay:
+                self.guard(replay.finish)
+            if healer and reading is not None:
+                healer.run_if_due()
+        if not self._failed and reading == reconciler.reading:
+            reconciler.echoed(
+                [self._echoes.popleft() for _ in range(len(self._echoes))]
+            )
             for port_id, reason in self._suspects.confirm(self._began_at):
                 self._repairs.record(port_id, reason)
             for port_id in reconciler.watch.correct(reconciler.right_status):

@@ -38,6 +38,8 @@ class Reconciler:
     clock: Callable[[], float]
     #: The rows that the ledger was last compared with.
     reading: Reading
+    #: Has something come up that should not wait for the rest of this iteration?
+    is_hurried: Callable[[], bool]
     #: The ports that have a live row on an ancillary bridge.
     _ancillary: set[str] = dataclasses.field(default_factory=set)
     _details: dict[str, Details] = dataclasses.field(default_factory=dict)
@@ -53,6 +55,7 @@ class Reconciler:
             or planner.has_work(self.ledger, now)
             or self.trunks.has_work(now)
             or self.sweep.has_work(now)
+            or self.neutron.flows.has_changes()
         )
 
     # Read
@@ -94,13 +97,21 @@ class Reconciler:
         for port_id in self._ancillary:
             self.reporter.up(port_id)
 
-    def tags_changed(self, port_ids: Iterable[str]) -> None:
-        """Somebody has changed these rows' tags. As in stock, they go down and up."""
-        for port_id in port_ids:
+    def is_echo(self, port_id: str) -> bool:
+        """Does this push only confirm our own report? It is called off the loop."""
+        port = self.ledger.ports.get(port_id)
+        return self.cache.take_echo(port_id) and bool(port and port.wired)
+
+    def echoed(self, port_ids: Iterable[str]) -> None:
+        """Stock wires such a port again. All that matters of that is a second report.
+
+        l2population passes over a port that is not ACTIVE yet, as when the first
+        report comes before the DHCP agent's.
+        """
+        for port_id in port_ids if self.agent.l2_pop else ():
             port = self.ledger.ports.get(port_id)
-            if port and port.wired and port.need <= Need.UPDATE:
-                self.reporter.down(port_id)
-                self.ledger.want([port_id], Need.WIRE)
+            if port and port.wired and not port.need:
+                self.reporter.up(port_id)
 
     def flows_lost(self) -> None:
         """Call this before a restarted switch gets flows that let tagged rows pass."""
@@ -128,7 +139,7 @@ class Reconciler:
     # Judge and plan
 
     def plan(self) -> planner.Plan:
-        now, ports = self.clock(), self.ledger.ports
+        now, ports = self.clock(), self.ledger.restless()
         groups_seen: set[Any] = set()
         self._details = {}
         for port_id, port in ports.items():
@@ -139,7 +150,7 @@ class Reconciler:
         one_batch = self.neutron.firewall.uses_chains
         plan = planner.plan(self.ledger, self.reading, now, one_batch)
         if planner.awaits_start(self.ledger):
-            for port in ports.values():
+            for port in self.ledger.ports.values():
                 port.waiting |= port.is_due(now)
                 if port.refilter is Refilter.DUE:
                     port.refilter = Refilter.WAITING
@@ -180,7 +191,7 @@ class Reconciler:
 
     def _await_groups(self, groups_seen: set[Any]) -> None:
         self.ledger.want_refilter(self.neutron.firewall.take_changed())
-        for port_id, port in self.ledger.ports.items():
+        for port_id, port in self.ledger.restless().items():
             if port.refilter is Refilter.DUE and not self.cache.knows_groups(
                 port_id, groups_seen
             ):
@@ -199,12 +210,16 @@ class Reconciler:
             del self.ledger.leftovers[port_id]
         self.wiring.release(plan.release)
         for batch in plan.batches:
+            if batch.can_wait and self.is_hurried():
+                break
             self.wiring.wire(batch, self._details)
             self._plugged.difference_update(batch.wire)
         self._details = {}
         self._close_unfiltered()
         self.sweep.advance(self.clock(), self._close_unfiltered)
-        self._forget(plan.forget)
+        with self.neutron.flows.batch():
+            if not self.ledger.is_starting():
+                self._forget(plan.forget)
 
     def refilter_only(self) -> None:
         """Apply changed rules even without a reading, since that touches no row."""

@@ -9,7 +9,9 @@ from neutron_lib import context, rpc
 from oslo_log import log as logging
 
 from neutron_ovs_fix import background
+from neutron_ovs_fix.agent import owners
 from neutron_ovs_fix.core.repairs import REASONS
+from neutron_ovs_fix.flows.table import Owner
 
 LOG = logging.getLogger(__name__)
 
@@ -30,9 +32,21 @@ class Repairs:
         # An iface-id is free text, and must not be able to forge a line of the log.
         printable = port_id.encode("unicode_escape").decode()
         LOG.info("Repaired port %s: %s (%s)", printable, reason, REASONS[reason])
+        self._count(port_id, reason, f"port {printable}")
+
+    def record_flows(self, owner: Owner, reason: str) -> None:
+        """Flows that are no port's are notified with an empty port id."""
+        port_id = owners.port_id_of(owner)
+        if port_id:
+            self.record(port_id, reason)
+        else:
+            LOG.info("Repaired %s: %s (%s)", owner, reason, REASONS[reason])
+            self._count("", reason, str(owner))
+
+    def _count(self, port_id: str, reason: str, subject: str) -> None:
         self.counts[reason] += 1
         if len(self._outbox) >= OUTBOX_SIZE:
-            LOG.warning("Dropped the notification for port %s", printable)
+            LOG.warning("Dropped the notification for %s", subject)
             return
         self._outbox.append({"host": self._host, "port_id": port_id, "reason": reason})
         self._sender.run_soon()

@@ -34,11 +34,16 @@ SEAMS = {
         "_reconfigure_physical_bridges": "bridges",
         "_report_state": "",
         "_set_port_vlan": "port vlan",
+        "add_fdb_flow": "br port_info remote_ip lvm ofport",
         "check_changed_vlans": "",
+        "check_ovs_status": "",
         "cleanup_stale_flows": "",
+        "fdb_add": "context fdb_entries",
+        "get_tunnel_name": "network_type local_ip remote_ip",
         "loop_count_and_wait": "start_time port_stats",
         "port_dead": "port log_errors",
         "port_unbound": "vif_id ...",
+        "port_update": "context kwargs",
         "process_activated_bindings": "port_info activated_bindings_copy",
         "process_deleted_ports": "port_info",
         "process_network_ports": "port_info provisioning_needed",
@@ -50,10 +55,13 @@ SEAMS = {
         "old_ports_not_ready failed_devices failed_ancillary_devices ...",
         "provision_local_vlan": "net_uuid network_type physical_network "
         "segmentation_id",
+        "setup_arp_spoofing_protection": "bridge vif port_details",
         "setup_integration_br": "",
+        "treat_devices_added_or_updated": "devices ...",
         "treat_devices_removed": "devices",
         "treat_vif_port": "vif_port ...",
         "tunnel_sync": "",
+        "tunnel_update": "context kwargs",
         "update_stale_ofport_rules": "",
     },
     _BRIDGE: {
@@ -61,12 +69,17 @@ SEAMS = {
         "_send_msg": "msg ...",
         "_send_msg_retry": "app msg reply_cls reply_multi",
         "cleanup_flows": "",
+        "clone": "",
+        "dump_flows": "table_id",
+        "get_port_ofport": "port_name",
+        "get_ports_attributes": "table columns ports ...",
         "get_vif_port_by_id": "port_id",
         "get_vif_port_to_ofport_map": "",
         "get_vifs_by_ids": "port_ids",
         "install_dscp_marking_rule": "port dscp_mark",
         "request_cookie": "",
-        "run_ofctl": "cmd ...",
+        "run_ofctl": "cmd args process_input",
+        "set_db_attribute": "table_name record column value ...",
         "setup_default_table": "...",
         "uninstall_flows": "table_id strict priority ...",
         "unset_cookie": "cookie",
@@ -85,24 +98,29 @@ OPTIONAL = {
 #: The attributes that we read or replace, by the path from the agent to their owner.
 ATTRIBUTES = {
     "": "activated_bindings agent_id agent_state ancillary_brs available_local_vlans "
-    "context deactivated_bindings deleted_ports enable_tunneling ext_manager "
-    "int_br_device_count polling_interval sg_plugin_rpc tun_br tunnel_types "
-    "updated_ports",
-    "dvr_agent": "dvr_mac_address local_dvr_map local_ports plugin_rpc "
-    "registered_dvr_macs",
+    "bridge_mappings context deactivated_bindings deleted_ports enable_tunneling "
+    "ext_manager int_br_device_count int_ofports l2_pop local_ip patch_int_ofport "
+    "patch_tun_ofport phys_brs phys_ofports polling_interval prevent_arp_spoofing "
+    "sg_plugin_rpc tun_br tun_br_ofports tunnel_types updated_ports",
+    "dvr_agent": "bind_port_to_dvr dvr_mac_address local_dvr_map local_ports "
+    "plugin_rpc registered_dvr_macs",
+    "int_br": "_app reserved_cookies",
     "ovs.ovsdb.idl_monitor": "_last_seqno _monitor_request_id _session notify_handler "
     "state tables",
     "ovs.ovsdb.ovsdb_connection": "lock",
     "plugin_rpc": "get_device_details tunnel_sync update_device_list",
     "plugin_rpc.remote_resource_cache": "_cache_by_type_and_id _deleted_ids_by_type "
-    "_puller resource_types",
+    "_get_changed_fields _puller get_resources resource_types",
     "sg_agent": "devices_to_refilter firewall",
     "vlan_manager": "add mapping",
 }
 #: The same for the openvswitch firewall's driver, and for the QoS extension.
 FIREWALL_ATTRIBUTES = {
-    "": "_cleanup_stale_sg sg_to_delete",
-    "conj_ip_manager": "conj_ids flow_state",
+    "": "_cleanup_stale_sg _initialize_egress_no_port_security "
+    "_remove_egress_no_port_security _set_port_filters _update_flows_for_port "
+    "delete_all_port_flows sg_to_delete",
+    "int_br": "apply_flows br",
+    "conj_ip_manager": "add conj_ids flow_state update_flows_for_vlan",
     "sg_port_map": "get_sg ports unfiltered",
 }
 QOS_ATTRIBUTES = {

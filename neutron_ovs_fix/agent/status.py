@@ -33,14 +33,16 @@ class Reporter:
 
     def up(self, port_id: str, refresh: bool = False) -> None:
         with self._lock:
-            self._queue.up(port_id, refresh)
+            self._queue.up(port_id, refresh, is_routine=self._is_active(port_id))
 
     def down(self, port_id: str, again: bool = False) -> None:
         """Report the port down if it was up, by our last word or else by the cache."""
-        is_active = getattr(self._cache.port(port_id), "status", None) == "ACTIVE"
         with self._lock:
-            if is_active or self._queue.last_word(port_id):
+            if self._is_active(port_id) or self._queue.last_word(port_id):
                 self._queue.down(port_id, again)
+
+    def _is_active(self, port_id: str) -> bool:
+        return getattr(self._cache.port(port_id), "status", None) == "ACTIVE"
 
     def forget(self, port_id: str) -> None:
         with self._lock:
@@ -49,9 +51,9 @@ class Reporter:
     def is_pending(self, port_id: str) -> bool:
         return port_id in self._queue
 
-    def is_idle(self) -> bool:
+    def unsent(self) -> int:
         with self._lock:
-            return not len(self._queue)
+            return len(self._queue)
 
     def is_refreshing(self) -> bool:
         with self._lock:

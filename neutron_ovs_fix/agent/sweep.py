@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import enum
-from typing import Any, Callable, Iterator
+import re
+from typing import Any, Callable, Iterable, Iterator
 
 from oslo_log import log as logging
 
-from neutron_ovs_fix.agent import footprint
+from neutron_ovs_fix.agent import compat, footprint
 from neutron_ovs_fix.agent.compat import CONSTANTS
+from neutron_ovs_fix.agent.flows import Flows
 from neutron_ovs_fix.agent.status import Reporter, StatusWatch
+from neutron_ovs_fix.agent.tunnels import Tunnels
 from neutron_ovs_fix.agent.vlans import Vlans
-from neutron_ovs_fix.core.ledger import Ledger, Port, Verdict
+from neutron_ovs_fix.core.ledger import SLOW_RETRY_INTERVALS, Ledger, Port, Verdict
+from neutron_ovs_fix.flows.commands import read_entry
 
 LOG = logging.getLogger(__name__)
+
+_METER = re.compile(r"\bmeter:(\d+)")
 
 
 class Stage(enum.Enum):
     PORTS = "br-int is swept when each port has had a try at new flows"
     SERVER = "the server must take our reports, and name the other hosts"
-    ENTRIES = "the other bridges are swept when l2population has had time to answer"
+    ENTRIES = "the other bridges are swept when l2population has answered"
     DONE = "there is nothing to sweep"
 
 
@@ -34,7 +40,13 @@ class Sweep:
         vlans: Vlans,
         reporter: Reporter,
         watch: StatusWatch,
+        flows: Flows,
+        tunnels: Tunnels,
+        earlier_run: Iterable[str],
     ) -> None:
+        """`earlier_run` has the lines of br-int's dump at the start."""
+        self._agent, self._flows, self._tunnels = agent, flows, tunnels
+        self._earlier_meters = _meters(earlier_run)
         self._bridge, self._cleanup_stale_flows = agent.int_br, cleanup_stale_flows
         self._ledger, self._vlans = ledger, vlans
         self._reporter, self._watch = reporter, watch
@@ -55,7 +67,12 @@ class Sweep:
             return not any(map(_has_a_try_left, self._ledger.ports.values()))
         if self.stage is Stage.SERVER:
             return self.knows_tunnels and not self._reporter.is_refreshing()
-        return self.stage is Stage.ENTRIES and self._entries_due <= now
+        if self.stage is Stage.ENTRIES:
+            # In a busy cloud the pushes never stop, so a pause is not awaited for ever.
+            interval, due = self._ledger.interval, self._entries_due
+            quiet_at = self._tunnels.quiet_since() + interval
+            return max(due, min(quiet_at, due + SLOW_RETRY_INTERVALS * interval)) <= now
+        return False
 
     def advance(self, now: float, close_unfiltered: Callable[[], None]) -> None:
         while self.has_work(now):
@@ -66,9 +83,11 @@ class Sweep:
                 LOG.info("Ports are wired and reported, after a start or a new bridge")
                 self._entries_due = now + self._ledger.interval
                 self.stage = Stage.ENTRIES
-            else:
+            elif self._tunnels.remove_stale(self._agent):
                 self._sweep_the_rest()
                 self.stage = Stage.DONE
+            else:
+                return
 
     def _sweep_ports(self, close_unfiltered: Callable[[], None]) -> None:
         """A port whose wiring has failed is not waited for. It loses its old filter."""
@@ -79,6 +98,16 @@ class Sweep:
                 self._reporter.down(port_id)
         close_unfiltered()
         self._bridge.cleanup_flows()
+        self._flows.forget_earlier_run()
+        self._delete_earlier_meters()
+
+    def _delete_earlier_meters(self) -> None:
+        """Their ports have left, or have lost their limit, while no agent ran."""
+        if self._earlier_meters:
+            for meter in self._earlier_meters - _meters(self._bridge.flows.dump()):
+                LOG.info("Deleting meter %d, which no flow uses any more", meter)
+                self._bridge.delete_meter(meter)
+            self._earlier_meters = set()
 
     def _sweep_the_rest(self) -> None:
         self._cleanup_stale_flows()
@@ -88,6 +117,16 @@ class Sweep:
             self._watch.search_for_absent_ports()
             self._is_first = False
         footprint.return_free_memory()
+
+
+def _meters(lines: Iterable[str]) -> set[int]:
+    """Those of the flows in the tables that QoS has for rate limits."""
+    return {
+        int(found[1])
+        for line in lines
+        if "meter:" in line and (found := _METER.search(line))
+        if read_entry(line).table in compat.METER_TABLES
+    }
 
 
 def _has_a_try_left(port: Port) -> bool:

@@ -139,6 +139,9 @@ class Vlans:
         self._tenants[port_id] = _Tenant(details["network_id"], mapping.vlan, addresses)
         self.let_go(port_id)
 
+    def vlan_of(self, port_id: str) -> int | None:
+        return self._tenants[port_id].vlan if port_id in self._tenants else None
+
     def mapping_for(self, details: Details) -> Any:
         return compat.local_vlan(
             self._agent.vlan_manager, details["network_id"], details["segmentation_id"]

@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
+from neutron.agent.common import ovs_lib
 from oslo_log import log as logging
 from oslo_utils import netutils
 
+from neutron_ovs_fix.agent import compat, owners
 from neutron_ovs_fix.agent.cache import Details
 from neutron_ovs_fix.agent.dvr import DvrClient
 from neutron_ovs_fix.agent.extensions import Extensions
 from neutron_ovs_fix.agent.failures import Failures
 from neutron_ovs_fix.agent.firewall import Firewall
+from neutron_ovs_fix.agent.flows import Flows
 from neutron_ovs_fix.agent.questions import NotYet, Questions
 from neutron_ovs_fix.agent.server import LoopClient
 from neutron_ovs_fix.agent.status import Reporter
@@ -38,6 +41,7 @@ class Adapters(NamedTuple):
     vlans: Vlans
     questions: Questions
     failures: Failures
+    flows: Flows
 
 
 class Wiring:
@@ -64,11 +68,27 @@ class Wiring:
 
     def release(self, seats: Mapping[str, Row]) -> None:
         """Remove all that names these ports' ofports. Their VLANs stay in use."""
-        if not seats:
-            return
+        if seats:
+            with self._neutron.flows.batch():
+                self._release(seats)
+            names = [seat.name for seat in seats.values()]
+            fence.remove_notes(
+                self._bridge, names, self._neutron.extensions.notes_in_rows
+            )
+
+    def _release(self, seats: Mapping[str, Row]) -> None:
         for port_id in seats:
             self._neutron.vlans.park(port_id)
         errors = isolate(sorted(seats), self._tear_down, self._failures.raise_if_shared)
+        # A teardown that is tried again must not take what a new seat has been given.
+        ports = self._ledger.ports
+        self._neutron.flows.release(
+            [
+                id_
+                for id_, seat in seats.items()
+                if id_ in ports and ports[id_].seat == seat
+            ]
+        )
         for port_id, seat in seats.items():
             # Neutron does this only for a number that nobody has taken since.
             self._bridge.uninstall_flows(in_port=seat.ofport)
@@ -77,10 +97,16 @@ class Wiring:
                 _log_failure("Teardown", port_id, errors[port_id])
                 self._bridge.uninstall_flows(reg5=seat.ofport)
                 self._neutron.vlans.unlist(port_id)
-            self._seated.pop(port_id, None)
+            if compat.qos_policy_id(self._seated.pop(port_id, {})):
+                self._delete_queue_flows(seat.ofport)
             self._ledger.unseat(port_id, seat, port_id in errors, self._clock())
-        names = [seat.name for seat in seats.values()]
-        fence.remove_notes(self._bridge, names, self._neutron.extensions.notes_in_rows)
+
+    def _delete_queue_flows(self, ofport: int) -> None:
+        """QoS writes these for a minimum bandwidth, and never deletes them."""
+        for bridge in self._agent.phys_brs.values():
+            bridge.uninstall_flows(
+                table_id=0, cookie=ovs_lib.COOKIE_ANY, pkt_mark=ofport, reg4=0
+            )
 
     def _tear_down(self, port_ids: Sequence[str]) -> None:
         neutron = self._neutron
@@ -109,8 +135,10 @@ class Wiring:
         def attempt(some: Sequence[str]) -> None:
             self._wire({i: to_wire[i] for i in some if i in to_wire}, some)
 
-        # The ports of an earlier run must be wired together, so for them we wait.
-        at_start = any(ports[port_id].inherited for port_id in batch.wire)
+        # Where the ports of an earlier run must be wired together, we wait for them.
+        at_start = self._ledger.starts_together and any(
+            ports[port_id].inherited for port_id in batch.wire
+        )
         patience = (
             contextlib.nullcontext if at_start else self._neutron.questions.impatient
         )
@@ -138,8 +166,24 @@ class Wiring:
                 self._reporter.down(port_id)
 
     def _wire(self, details: dict[str, Details], port_ids: Sequence[str]) -> None:
+        with self._neutron.flows.batch():
+            refresh = {id_ for id_ in details if self._prepare(id_, details[id_])}
+            ups = self._run_neutron(details, port_ids)
+            self._confirm()
+        self._note_outcome(details, port_ids, ups, refresh)
+
+    def _confirm(self) -> None:
+        for port_id in self._neutron.flows.confirm() & self._ledger.ports.keys():
+            error = FlowsRejected(
+                "the switch has rejected its flows; the error is above"
+            )
+            self._failures.caught.setdefault(port_id, error)
+
+    def _run_neutron(
+        self, details: dict[str, Details], port_ids: Sequence[str]
+    ) -> dict[str, bool]:
+        """Returns the ports that it reports up, as LoopClient.describing() does."""
         neutron, ports = self._neutron, self._ledger.ports
-        refresh = {id_ for id_ in details if self._prepare(id_, details[id_])}
         has_filter = neutron.firewall.filtered()
         updated = {id_ for id_ in details if ports[id_].wired or id_ in has_filter}
         port_info = {
@@ -156,7 +200,16 @@ class Wiring:
             except Exception:
                 self._ledger.want_refilter(refiltered.copy())
                 raise
+        return ups
 
+    def _note_outcome(
+        self,
+        details: dict[str, Details],
+        port_ids: Sequence[str],
+        ups: dict[str, bool],
+        refresh: set[str],
+    ) -> None:
+        neutron, ports = self._neutron, self._ledger.ports
         for port_id in port_ids:
             ports[port_id].refilter = Refilter.NO
         for port_id in details.keys() - self._failures.caught.keys():
@@ -190,13 +243,15 @@ class Wiring:
             port_id, mac if netutils.is_valid_mac(mac) else details["mac_address"]
         )
         self._seated[port_id] = details
-        return self._neutron.vlans.prepare(details) or port.need is Need.REWIRE
+        with self._neutron.flows.on_behalf_of(owners.network(details["network_id"])):
+            return self._neutron.vlans.prepare(details) or port.need is Need.REWIRE
 
     def open_rows(self, bound: Sequence[Details]) -> list[Details]:
         """Neutron has written these ports' filters, so their rows may have their tags.
 
         Returns the ports whose rows are still there, and whose wiring has not failed.
         """
+        self._confirm()
         if self._bridge.rejections != self._rejections:
             raise FlowsRejected("ovs-ofctl could not add flows; its error is above")
         vifs = self._bridge.get_vifs_by_ids([details["port_id"] for details in bound])

@@ -7,5 +7,6 @@ reports  the statuses that the server has yet to be told
 repairs  which changes Neutron's own logic would have missed
 trunks   which trunk bridges have come and gone
 batches  keeps one port's failure away from the others of its batch
+backoff  how long to leave alone a thing whose repair keeps being undone
 pacer    when the next iteration starts
 """

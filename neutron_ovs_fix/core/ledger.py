@@ -18,7 +18,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import enum
-from typing import Collection, Iterable
+from typing import Collection, Iterable, Mapping
 
 from neutron_ovs_fix.core.reading import Reading, Row
 
@@ -60,6 +60,10 @@ class Refilter(enum.Enum):
     WAITING = "they have changed, and the server has been asked what they now hold"
 
 
+# Looking an enum's member up takes longer than all the rest of Port.is_at_rest().
+_UP_TO_DATE, _OPEN = Refilter.NO, Verdict.OPEN
+
+
 @dataclasses.dataclass
 class Retry:
     failures: int = 0
@@ -97,6 +101,17 @@ class Port:
 
     def is_due(self, now: float) -> bool:
         return bool(self.need) and not self.waiting and self.retry.at <= now
+
+    def is_at_rest(self) -> bool:
+        """It is wired, and nothing is to be done for it. Most ports are, mostly."""
+        return (
+            self.wired
+            and not self.need
+            and self.refilter is _UP_TO_DATE
+            and self.verdict is _OPEN
+            and self.seat == self.row
+            and not self.needs_new_seat
+        )
 
     @property
     def may_pass_traffic(self) -> bool:
@@ -139,14 +154,29 @@ class Move:
 
 
 class Ledger:
-    def __init__(self, interval: float) -> None:
+    def __init__(self, interval: float, starts_together: bool = True) -> None:
         self.interval = interval
+        #: An earlier run's ports share rules which the first new filter replaces.
+        self.starts_together = starts_together
         self.ports: dict[str, Port] = {}
         self.leftovers: dict[str, Leftover] = {}
         #: The uuids of rows that are or were a Neutron port's. Only these are fenced.
         self.claimed: set[str] = set()
         #: Each fenced row as it was then, by uuid. A changed row is fenced again.
         self.fenced: dict[str, Row] = {}
+        self._observed: Mapping[str, Row] = {}
+
+    def restless(self) -> dict[str, Port]:
+        """The ports that are not at rest. A plan need look at no others."""
+        return {id_: port for id_, port in self.ports.items() if not port.is_at_rest()}
+
+    def is_starting(self) -> bool:
+        """Does a port still run on an earlier run's flows?
+
+        Neutron does not yet count it among its network's ports, so no other port may be
+        forgotten. The network's flows would go with that one.
+        """
+        return any(port.inherited for port in self.ports.values())
 
     # What the switch says
 
@@ -164,17 +194,24 @@ class Ledger:
         self, reading: Reading, now: float, preferred: Collection[str] = ()
     ) -> list[Move]:
         """Give each port its live row. Of two, a guest uses the newer."""
+        before, self._observed = self._observed, reading.rows
+        changed = {
+            row.port_id
+            for these, those in ((before, reading.rows), (reading.rows, before))
+            for key, row in these.items()
+            if those.get(key) is not row
+        }
         self.claimed.intersection_update(reading.rows)
         self.fenced = {key: r for key, r in self.fenced.items() if key in reading.rows}
         rows_of = collections.defaultdict(list)
-        for row in reading.rows.values():
+        for row in [row for row in reading.rows.values() if row.port_id in changed]:
             # Neutron wires only a row that has a MAC, but goes on if that is removed.
             port = self.ports.get(row.port_id)
             if row.port_id and (row.mac or (port and _is_row(port.row, row))):
                 rows_of[row.port_id].append(row)
 
         moves = []
-        for port_id in rows_of.keys() | self.ports.keys():
+        for port_id in rows_of.keys() | (changed & self.ports.keys()):
             is_first = port_id not in self.ports
             port = self.ports.setdefault(port_id, Port())
             rows = rows_of.get(port_id, [])

@@ -53,6 +53,10 @@ class Pacer:
                 self._last_hurry = now
                 self._signal.set()
 
+    def is_hurried(self) -> bool:
+        """Has something come up since this iteration began?"""
+        return self._first_hurry < math.inf
+
     def nudge(self) -> None:
         """The server pushed a change: start an interval after the last busy iteration.
 

@@ -10,6 +10,8 @@ from neutron_ovs_fix.core.reading import Reading, Row
 #: Ports that cannot pass traffic yet are wired this many at a time, so that the first
 #: need not wait for the last, and the server takes their reports meanwhile.
 BATCH = 20
+#: An earlier run's ports are wired this many at a time, with new ports in between.
+START_BATCH = 50
 
 
 class Batch(NamedTuple):
@@ -18,6 +20,8 @@ class Batch(NamedTuple):
     wire: tuple[str, ...]
     #: These need only their filters refreshed.
     refilter: tuple[str, ...] = ()
+    #: Its ports pass traffic as it is, so it gives way to whatever has come up since.
+    can_wait: bool = False
 
 
 class Plan(NamedTuple):
@@ -36,7 +40,7 @@ class Plan(NamedTuple):
 
 def plan(ledger: Ledger, reading: Reading, now: float, one_batch: bool) -> Plan:
     """`one_batch` is for iptables, where each call rewrites every port's rules."""
-    ports = ledger.ports
+    ports = ledger.restless()
     release = {
         port_id: port.seat
         for port_id, port in ports.items()
@@ -60,20 +64,27 @@ def plan(ledger: Ledger, reading: Reading, now: float, one_batch: bool) -> Plan:
 
 
 def rows_to_fence(ledger: Ledger, reading: Reading) -> list[Row]:
+    ports = ledger.ports
     return [
         row
         for row in reading.rows.values()
-        if ledger.fenced.get(row.uuid) != row and _must_be_closed(row, ledger)
+        for port in [ports.get(row.port_id)]
+        if not (port and port.row is row and port.is_at_rest())
+        and ledger.fenced.get(row.uuid) != row
+        and _must_be_closed(row, ledger)
     ]
 
 
 def awaits_start(ledger: Ledger) -> bool:
     """Is the server yet to describe a port that runs on an earlier run's flows?
 
-    Then nothing may be wired. The first filter that Neutron writes replaces rules
-    which such ports share: iptables' chains, or a remote group's flows.
+    Then nothing may be wired, if the first filter that Neutron writes replaces rules
+    which such ports share: iptables' chains or, without the flow table, a remote
+    group's flows.
     """
-    return any(port.inherited and port.waiting for port in ledger.ports.values())
+    return ledger.starts_together and any(
+        port.inherited and port.waiting for port in ledger.ports.values()
+    )
 
 
 def has_work(ledger: Ledger, now: float) -> bool:
@@ -84,7 +95,7 @@ def has_work(ledger: Ledger, now: float) -> bool:
         port.is_due(now)
         or port.refilter is Refilter.DUE
         or _has_left(port, ledger, now)
-        for port in ledger.ports.values()
+        for port in ledger.restless().values()
     )
 
 
@@ -119,12 +130,15 @@ def _is_in_the_way(port_id: str, seat: Row, ledger: Ledger) -> bool:
 def _batches(ledger: Ledger, now: float, one_batch: bool) -> list[Batch]:
     closed: list[str] = []
     live: list[str] = []
+    inherited: list[str] = []
     refilter: list[str] = []
     alone: list[Batch] = []
-    for port_id, port in sorted(ledger.ports.items()):
+    for port_id, port in sorted(ledger.restless().items()):
         if port.is_due(now) and port.row and port.verdict is Verdict.OPEN:
             if port.retry.failures:
                 alone.append(Batch((port_id,)))  # It may well fail again.
+            elif port.inherited and not ledger.starts_together:
+                inherited.append(port_id)
             elif one_batch or port.inherited or _stays_wired(port):
                 live.append(port_id)
             else:
@@ -142,4 +156,11 @@ def _batches(ledger: Ledger, now: float, one_batch: bool) -> list[Batch]:
         urgent = any(ledger.ports[id_].need is Need.REWIRE for id_ in live)
         place = 0 if urgent else len(batches)
         batches.insert(place, Batch(tuple(live), tuple(refilter)))
-    return batches + alone
+    return (
+        batches
+        + alone
+        + [
+            Batch(tuple(inherited[start : start + START_BATCH]), can_wait=start > 0)
+            for start in range(0, len(inherited), START_BATCH)
+        ]
+    )

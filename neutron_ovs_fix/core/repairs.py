@@ -17,6 +17,9 @@ REASONS = {
     "ofport_reused": "it was released before another port took its ofport",
     "replugged": "it came back on another ofport or row",
     "stale_status": "it was ACTIVE, but had left before the agent started",
+    "flows_missing": "something else had deleted or altered flows",
+    "flows_stray": "flows bore the agent's cookie, but nothing had asked for them",
+    "tag_changed": "something else had changed the tag of its row",
 }
 _ARRIVALS = ("add_missed", "replugged")
 _DEPARTURES = ("delete_missed", "device_lost")

@@ -25,6 +25,8 @@ class Report:
     status: Status
     #: Ask l2population for all entries of the port's network.
     refresh: bool = False
+    #: The server has the port as ACTIVE already, so nobody waits for this report.
+    is_routine: bool = False
     retry: Retry = dataclasses.field(default_factory=Retry)
 
 
@@ -57,12 +59,15 @@ class ReportQueue:
             for report in reports
         )
 
-    def up(self, port_id: str, refresh: bool = False) -> None:
+    def up(self, port_id: str, refresh: bool = False, is_routine: bool = False) -> None:
         """An UP is sent again, since it also lifts the server's provisioning block."""
+        is_routine &= self.last_word(port_id) is not Status.DOWN
         pending = self._pending.setdefault(port_id, [])
         if pending and pending[-1].status is Status.UP:
-            refresh |= pending.pop().refresh
-        pending.append(Report(port_id, Status.UP, refresh))
+            replaced = pending.pop()
+            refresh |= replaced.refresh
+            is_routine &= replaced.is_routine
+        pending.append(Report(port_id, Status.UP, refresh, is_routine))
         self._forgotten.discard(port_id)
 
     def down(self, port_id: str, again: bool = False) -> None:
@@ -80,9 +85,15 @@ class ReportQueue:
             self._forgotten.add(port_id)
 
     def take(self, limit: int, now: float) -> list[Report]:
-        """The next batch. It stays in the queue, so a failed call loses nothing."""
+        """The next batch. It stays in the queue, so a failed call loses nothing.
+
+        Routine reports go last, and in smaller batches, so that a new guest's need
+        not wait for all those that follow a restart.
+        """
         firsts = (reports[0] for reports in self._pending.values())
-        return [report for report in firsts if report.retry.at <= now][:limit]
+        due = [report for report in firsts if report.retry.at <= now]
+        awaited = [report for report in due if not report.is_routine]
+        return awaited[:limit] or due[: max(1, limit // 2)]
 
     def settle(
         self, batch: Iterable[Report], refused: Collection[str], now: float

@@ -7,6 +7,7 @@ just its local VLAN, and a flow in another program's table claims nothing.
 from __future__ import annotations
 
 import enum
+import re
 from typing import Iterable, Iterator, NamedTuple, Sequence
 
 from neutron_ovs_fix.flows.parser import Flow, PortRef
@@ -39,12 +40,15 @@ _RULES = {72, 82}
 _DIRECT = {61, 62, 94}
 _FIREWALL = {_EGRESS_FILTER, 73, 81, 91, 92, 93, 94, *_RULES}
 _BY_MAC = {_TRANSIENT, 73, 77, 78, *_SPOOFING, *_METERS, *_DIRECT}
-_DVR_ARP, _LOCAL_IP = {3, 4}, {30, 31}
-_INTEGRATION = {_CLASSIFY, *_DVR_ARP, *_LOCAL_IP, *_BY_MAC, *_FIREWALL}
+_DVR_TUNNELLED, _DVR_ROUTED, _DVR_ARP, _LOCAL_IP = 1, {1, 2}, {3, 4}, {30, 31}
+_INTEGRATION = {_CLASSIFY, *_DVR_ROUTED, *_DVR_ARP, *_LOCAL_IP, *_BY_MAC, *_FIREWALL}
 _FROM_TUNNEL, _TO_TUNNEL = {3, 4, 6}, {1, 20, 21, 22}
 _PHYSICAL = {0, 1, 2}
 # Priorities that tell shapes apart within a table.
 _FROM_PHYSICAL, _TO_PHYSICAL, _DVR_DELIVERY = 3, 4, 20
+_TO_QUEUE = 200
+#: For a minimum bandwidth, the integration bridge marks packets with their ofport.
+_MARKED = re.compile(r"\bpkt_mark=(0x[0-9a-f]{1,4}),reg4=0\b")
 
 _SIGNATURES = {
     Role.INTEGRATION: {_CANARY, _TRANSIENT, _EGRESS_FILTER, 73, 81, 94, *_RULES},
@@ -56,6 +60,15 @@ def roles(flows: Iterable[Flow]) -> set[Role]:
     """The bridges whose tables these flows are in. A physical one has none its own."""
     tables = {flow.table for flow in flows}
     return {role for role, own in _SIGNATURES.items() if own & tables}
+
+
+def are_ovns(flows: Iterable[Flow]) -> bool:
+    """OVN's first table puts the network into the metadata, unlike Neutron's."""
+    return any(
+        "->OXM_OF_METADATA[]" in flow.action_text or "->metadata" in flow.action_text
+        for flow in flows
+        if flow.table == _CLASSIFY
+    )
 
 
 def claims(role: Role, flows: Sequence[Flow]) -> Iterator[tuple[Flow, Claim]]:
@@ -76,6 +89,10 @@ def _integration(flow: Flow) -> Claim | None:
         return None
     if table == _CLASSIFY and flow.priority == _FROM_PHYSICAL and actions.vlan:
         return Claim(vlan=actions.vlan)
+    if table in _DVR_ROUTED:
+        routed = _unicast(flow.destination_mac)
+        local = flow.vlan if table == _DVR_TUNNELLED else None
+        return Claim(is_vif=True, mac=routed, vlan=local) if routed else None
 
     # The firewall keeps the ofport in reg5, and the local VLAN in reg6.
     register = flow.reg5 or actions.reg5
@@ -108,6 +125,9 @@ def _tunnel(flow: Flow) -> Claim | None:
 
 
 def _physical(flow: Flow) -> Claim | None:
+    marked = flow.priority == _TO_QUEUE and _MARKED.search(flow.match)
+    if marked and flow.table == _CLASSIFY and "set_queue:" in flow.action_text:
+        return Claim(port=int(marked[1], 16))
     translates = flow.priority == _TO_PHYSICAL and flow.in_port and flow.vlan
     return Claim(vlan=flow.vlan) if flow.table in _PHYSICAL and translates else None
 

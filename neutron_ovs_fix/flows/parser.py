@@ -76,10 +76,12 @@ def _mac(text: str) -> str | None:
 _MAC = re.compile(r"(?:/?[0-9a-f]{2}(?::[0-9a-f]{2}){5}){1,2}", re.I)
 _WORD = re.compile(r'(?:[^\s,"]+|"(?:[^"\\]|\\.)*"?)+')
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
-_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+#: A port's name is short. Without a bound, each lone quote would scan to the end.
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.){0,255}"')
 #: A field's name in a dump: its name in Flow, and how to read its value.
 _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "table": ("table", int),
+    "table_id": ("table", int),  # As `ovs-appctl bridge/dump-flows` has it.
     "priority": ("priority", int),
     "cookie": ("has_cookie", lambda text: bool(int(text, 0))),
     "hard_timeout": ("expires", lambda text: bool(int(text))),
@@ -95,17 +97,22 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "arp_spa": ("source_address", sys.intern),
     "ipv6_src": ("source_address", sys.intern),
 }
+#: How nearly every line begins. To match it whole is much quicker than by words.
+_USUAL_START = re.compile(
+    r" ?(cookie=\w+), ?duration=[\d.]+s, ?(table=\d+), ?n_packets=\d+, ?n_bytes=\d+,"
+    r"(?: ?idle_age=\d+,)?(?: ?hard_age=\d+,)? ?(?=priority=)"
+)
 _STATISTICS = re.compile(
     r"\b(?:duration=[\d.]+s|(?:n_(?:offload_)?(?:packets|bytes)|idle_age|hard_age)=\d+),"
 )
 _NOT_MATCH = {
-    *("cookie", "table", "hard_timeout", "idle_timeout", "importance"),
+    *("cookie", "table", "table_id", "hard_timeout", "idle_timeout", "importance"),
     *("duration", "n_packets", "n_bytes", "idle_age", "hard_age"),
     *("send_flow_rem", "check_overlap", "reset_counts"),
     *("no_packet_counts", "no_byte_counts"),
 }
 
-_OUTPUT = re.compile(r'(?:^|,)output:("(?:[^"\\]|\\.)*"|[^,\[]+)(?=,|$)')
+_OUTPUT = re.compile(r'(?:^|,)output:("(?:[^"\\]|\\.){0,255}"|[^,\[]+)(?=,|$)')
 #: OpenFlow 1.0 and 1.1 say load and mod_vlan_vid where later versions say set_field.
 _SET = re.compile(
     r"(?:^|,)(?:(?:load|set_field):(\w+)->(?:NXM_NX_|OXM_OF_)?(reg[56]|vlan_vid)"
@@ -119,7 +126,11 @@ def parse(line: str) -> Flow:
     head, found, action_text = line.partition("actions=")
     if not found:
         raise ValueError("it has no 'actions='")
-    head = _STATISTICS.sub("", head)
+    usual = _USUAL_START.match(head)
+    if usual:
+        head = f"{usual[1]},{usual[2]},{head[usual.end() :]}"
+    else:
+        head = _STATISTICS.sub("", head)
     words = _WORD.findall(head) if '"' in head else head.replace(",", " ").split()
     match, fields = [], {}
     for word in words:
@@ -155,6 +166,7 @@ def _read_actions(text: str) -> tuple[str, Actions]:
         not bare
         or bare.endswith((",", ":", "-", ">"))
         or '"' in bare
+        or _is_cut(bare.rpartition(",")[2])
         or bare.count("(") != bare.count(")")
         or bare.count("[") != bare.count("]")
     ):
@@ -171,3 +183,15 @@ def _read_actions(text: str) -> tuple[str, Actions]:
         values.get("reg6"),
         values.get("vlan_vid", 0) & _VLAN_BITS or None,
     )
+
+
+def _is_cut(last_action: str) -> bool:
+    if last_action.startswith(("load:", "move:")):
+        return "->" not in last_action or not last_action.endswith(("]", ")"))
+    return last_action.startswith("set_field:") and "->" not in last_action
+
+
+def forget() -> None:
+    """Free what was kept to read one host's flows quickly."""
+    _read_word.cache_clear()
+    _read_actions.cache_clear()

@@ -6,9 +6,15 @@ matches only an equal value: the model does not know that one mask can cover ano
 
 from __future__ import annotations
 
+import collections
 import itertools
+import re
 from types import SimpleNamespace
 from typing import Any, FrozenSet, NamedTuple, Tuple
+
+from os_ken.ofproto import ofproto_v1_3_parser
+
+from neutron_ovs_fix.flows import messages
 
 Key = FrozenSet[Tuple[str, str]]
 
@@ -24,17 +30,20 @@ _OFCTL_NAMES = {
     "tunnel_id": "tun_id",
     "vlan_vid": "dl_vlan",
 }
+_VERBS = {"add-flows": "add", "del-flows": "delete", "mod-flows": "modify"}
+_OUTPUT = re.compile(r"output:(\d+)")
+_SETS_VLAN = re.compile(r"set_field:(\d+)->vlan_vid")
 _OS_KEN_NAMES = {ofctl: os_ken for os_ken, ofctl in _OFCTL_NAMES.items()}
 
 
 class Flow(NamedTuple):
     cookie: int
-    #: The text that ovs-ofctl was given, or os-ken's list of instructions.
-    actions: Any
+    #: In the words of ovs-ofctl.
+    actions: str
 
     @property
     def drops(self) -> bool:
-        return self.actions in ([], "drop")
+        return self.actions == "drop"
 
 
 class FlowTable:
@@ -46,6 +55,9 @@ class FlowTable:
         self.rejected: set[str] = set()
         #: The messages that are not about flows, such as conntrack flushes.
         self.other_messages: list[Any] = []
+        #: For each run of ovs-ofctl that changed flows, its verbs and their flows.
+        self.runs: collections.deque[list[tuple[str, str]]]
+        self.runs = collections.deque(maxlen=100)
 
     def find(self, **fields: Any) -> list[Flow]:
         """The flows that match at least these fields."""
@@ -70,33 +82,41 @@ class FlowTable:
     ) -> str | None:
         """Like Neutron's method of this name, returns None if the program fails."""
         text = process_input or ""
-        if command == "add-flows" and any(word in text for word in self.rejected):
-            return None
+        words = [a for a in args if not a.startswith(("-", "OpenFlow"))] or [","]
+        if command == "dump-aggregate":
+            return f"flow_count={len(self.flows)}"
         if command == "dump-flows":
-            fields, cookie, mask, _actions = _parse(args[0] if args else "")
+            fields, cookie, mask, _actions = _parse(words[0])
             keys = self._select(fields, cookie, mask)
             return "\n".join(["NXST_FLOW reply:", *map(self._as_text, keys), ""])
-        if command == "del-flows" and "-" not in args:
-            text = args[-1] if args else ","
-        for line in text.splitlines():
-            fields, cookie, mask, actions = _parse(line)
-            if self._refuses(fields):
-                continue
-            if command == "add-flows":
-                self._add({"table": "0", **fields}, Flow(cookie, actions))
-                continue
-            for key in self._select(fields, cookie, mask, strict="--strict" in args):
-                if command == "del-flows":
-                    del self.flows[key]
-                else:
-                    self.flows[key] = self.flows[key]._replace(actions=actions)
+        verb = _VERBS[command] + "_strict" * ("--strict" in args)
+        lines = [_verb_and_flow(line, verb) for line in text.splitlines()]
+        adds = "\n".join(flow for verb, flow in lines if verb == "add")
+        if any(word in adds for word in self.rejected):
+            return None
+        self.runs.append(lines)
+        for each in lines if "-" in args else [(verb, words[0])]:
+            self._carry_out(*each)
         return ""
+
+    def _carry_out(self, verb: str, line: str) -> None:
+        fields, cookie, mask, actions = _parse(line)
+        if self._refuses(fields):
+            return
+        if verb == "add":
+            self._add({"table": "0", **fields}, Flow(cookie, actions))
+            return
+        for key in self._select(fields, cookie, mask, verb.endswith("_strict")):
+            if verb.startswith("delete"):
+                del self.flows[key]
+            else:
+                self.flows[key] = self.flows[key]._replace(actions=actions)
 
     def _as_text(self, key: Key) -> str:
         fields, flow = dict(key), self.flows[key]
         head = f" cookie={flow.cookie:#x}, table={fields.pop('table')}, "
         match = ",".join(f"{k}={v}" if v else k for k, v in sorted(fields.items()))
-        return f"{head}{match} actions={flow.actions or 'drop'}"
+        return f"{head}{match} actions={flow.actions}"
 
     # os-ken
 
@@ -121,7 +141,10 @@ class FlowTable:
         if message.command != protocol.OFPFC_DELETE:
             fields["priority"] = str(message.priority)
         if message.command == protocol.OFPFC_ADD:
-            self._add(fields, Flow(message.cookie, list(message.instructions)))
+            self._add(
+                fields,
+                Flow(message.cookie, messages.actions_text(message.instructions)),
+            )
             return
         strict = message.command == protocol.OFPFC_DELETE_STRICT
         for key in self._select(fields, message.cookie, message.cookie_mask, strict):
@@ -136,10 +159,18 @@ class FlowTable:
         if "vlan_vid" in match:
             vlan = match["vlan_vid"]
             match["vlan_vid"] = 0 if vlan == NO_VLAN else vlan | _VLAN_PRESENT
-        instructions = flow.actions
-        if isinstance(instructions, str):
-            # Text is not translated: a reader learns only that the flow has actions.
-            instructions = [] if flow.drops else [SimpleNamespace(actions=[])]
+        # Of the actions, only those that the agent reads are given as os-ken's.
+        actions: list[Any] = [
+            *(
+                ofproto_v1_3_parser.OFPActionSetField(vlan_vid=int(n))
+                for n in _SETS_VLAN.findall(flow.actions)
+            ),
+            *(
+                ofproto_v1_3_parser.OFPActionOutput(int(n))
+                for n in _OUTPUT.findall(flow.actions)
+            ),
+        ]
+        instructions = [] if flow.drops else [SimpleNamespace(actions=actions)]
         return SimpleNamespace(
             cookie=flow.cookie,
             table_id=match.pop("table"),
@@ -185,6 +216,9 @@ def _parse(line: str) -> tuple[dict[str, str], int, int, str]:
     fields = dict(word.partition("=")[::2] for word in match.split(",") if word)
     for timeout in ("hard_timeout", "idle_timeout"):
         fields.pop(timeout, None)
+    if fields.get("vlan_tci") == "0x0000/0x1fff":
+        del fields["vlan_tci"]
+        fields["dl_vlan"] = str(NO_VLAN)
     # Neutron writes a VLAN in hex and deletes it in decimal.
     for name in ("dl_vlan", "dl_type"):
         if name in fields:
@@ -193,13 +227,16 @@ def _parse(line: str) -> tuple[dict[str, str], int, int, str]:
     return fields, int(cookie, 0), int(mask or "0", 0) & ALL_BITS, actions
 
 
+def _verb_and_flow(line: str, default: str) -> tuple[str, str]:
+    """A line for add-flows may begin with a verb of its own."""
+    verb, _, flow = line.partition(" ")
+    return (
+        (verb, flow) if verb in ("add", "delete", "delete_strict") else (default, line)
+    )
+
+
 def _fields(message: Any) -> dict[str, str]:
-    fields = {}
-    for name, value in message.match.items():
-        if name == "vlan_vid" and isinstance(value, int):
-            value = value & ~_VLAN_PRESENT if value else NO_VLAN
-        text = "/".join(map(str, value)) if isinstance(value, tuple) else str(value)
-        fields[_OFCTL_NAMES.get(name, name)] = text
+    fields = _parse(",".join(messages.match_words(message.match)))[0]
     if message.table_id != message.datapath.ofproto.OFPTT_ALL:
         fields["table"] = str(message.table_id)
     return fields

@@ -64,9 +64,10 @@ def connect(stack: contextlib.ExitStack, host: Host) -> dict[str, Any]:
     for target, replacement in replacements.items():
         # Old releases lack some of these attributes, so they may have to be created.
         stack.enter_context(mock.patch(target, replacement, create=True))
+    app = SimpleNamespace(register_handler=_nothing, observe_event=_nothing)
     return {
         key: functools.partial(
-            getattr(importlib.import_module(f"{NATIVE}.{key}"), name), os_ken_app=None
+            getattr(importlib.import_module(f"{NATIVE}.{key}"), name), os_ken_app=app
         )
         for key, name in BRIDGE_CLASSES.items()
     }
@@ -122,8 +123,14 @@ def _switch(host: Host) -> dict[str, Any]:
     def send(bridge: Any, *args: Any, **options: Any) -> Any:
         return host.tables[bridge.br_name].send(*args, **options)
 
-    def run_ofctl(bridge: Any, *args: Any, **options: Any) -> str | None:
-        return host.tables[bridge.br_name].run_ofctl(*args, **options)
+    def run_ofctl(bridge: Any, command: str, *args: Any, **options: Any) -> str | None:
+        if command == "dump-ports-desc":
+            return "".join(
+                f" {row.ofport[0]}({row.name[:15]}): addr:00:00:00:00:00:00\n"
+                for row in host.ovsdb.rows.values()
+                if row.bridge == bridge.br_name and row.has_device
+            )
+        return host.tables[bridge.br_name].run_ofctl(command, *args, **options)
 
     return {
         f"{BRIDGE}._get_dp": lambda _: (datapath, ofproto_v1_3, ofproto_v1_3_parser),

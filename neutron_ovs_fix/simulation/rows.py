@@ -69,10 +69,21 @@ class Row:
         ]
 
 
+def _column(is_optional: bool) -> Any:
+    return SimpleNamespace(type=SimpleNamespace(is_optional=lambda: is_optional))
+
+
 class PortRow:
     """The Port row of an interface, as the replica shows it."""
 
-    _table = SimpleNamespace(name="Port")
+    _table = SimpleNamespace(
+        name="Port",
+        columns={
+            "tag": _column(is_optional=True),
+            "vlan_mode": _column(is_optional=True),
+            "trunks": _column(is_optional=False),
+        },
+    )
 
     def __init__(self, interface: Row) -> None:
         self.uuid = f"port of {interface.uuid}"

@@ -31,6 +31,30 @@ class Tagging(NamedTuple):
     is_open: bool
 
 
+class Tag(NamedTuple):
+    """The columns of a Port row that say on which VLAN it passes traffic."""
+
+    tag: Any
+    vlan_mode: Any
+    trunks: Any
+
+    @property
+    def is_closed(self) -> bool:
+        return self._asdict() == _CLOSED or self == (DEAD_VLAN, "trunk", [DEAD_VLAN])
+
+    def is_open_on(self, vlan: int | None) -> bool:
+        return bool(self.tag == vlan and self.vlan_mode in ([], "access"))
+
+
+def read_tags(bridge: Any, names: Sequence[str]) -> dict[str, Tag]:
+    """By the name of the row."""
+    return {port["name"]: _tag(port) for port in _ports(bridge, names)}
+
+
+def _tag(port: Mapping[str, Any]) -> Tag:
+    return Tag(port["tag"], port["vlan_mode"], port["trunks"])
+
+
 def read_tagging(bridge: Any) -> dict[str, Tagging]:
     """By the name of the row."""
     found = {}
@@ -52,7 +76,7 @@ def close_rows(bridge: Any, names: Sequence[str]) -> None:
 
     def commands(port: Mapping[str, Any]) -> Iterable[Any]:
         name, vlan = port["name"], port["other_config"].get("tag")
-        if (port["tag"], port["vlan_mode"]) != (DEAD_VLAN, "trunk"):
+        if not _tag(port).is_closed:
             yield bridge.ovsdb.db_set("Port", name, *_CLOSED.items())
         if vlan is not None:
             yield bridge.ovsdb.db_set("Port", name, ("other_config", {HELD_VLAN: vlan}))
@@ -72,6 +96,17 @@ def open_rows(bridge: Any, vlans: Mapping[str, int]) -> None:
             yield bridge.ovsdb.db_clear("Port", name, "trunks")
 
     _change(bridge, list(vlans), commands)
+
+
+def write_notes(bridge: Any, notes: Mapping[str, Mapping[str, str]]) -> None:
+    """Set these keys in each named row's other_config, in one transaction."""
+
+    def commands(port: Mapping[str, Any]) -> Iterable[Any]:
+        name = port["name"]
+        if not notes[name].items() <= port["other_config"].items():
+            yield bridge.ovsdb.db_set("Port", name, ("other_config", notes[name]))
+
+    _change(bridge, list(notes), commands)
 
 
 def remove_notes(bridge: Any, names: Sequence[str], keys: Sequence[str]) -> None:

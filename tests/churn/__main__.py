@@ -14,8 +14,8 @@ from tests.churn.guests import STEPS
 from tests.churn.run import churn
 from tests.sandbox.cloud import Cloud
 
-#: 1,000 steps then meet each of the seven faults once.
-ROUND_LENGTH, ROUNDS_PER_FAULT = 72, 2
+#: 1,000 steps then meet each of the eight faults once.
+ROUND_LENGTH, ROUNDS_PER_FAULT = 63, 2
 
 
 def positive(text):
@@ -63,6 +63,15 @@ def main():
         default=[],
         help="steps and faults to leave out, to narrow a failure down: %(choices)s",
     )
+    parser.add_argument(
+        "--no-table", action="store_true", help="turn our agent's flow table off"
+    )
+    parser.add_argument(
+        "--fresh",
+        type=positive,
+        metavar="ROUNDS",
+        help="after so many rounds, compare with an agent started on an empty switch",
+    )
     arguments = parser.parse_args()
 
     print(f"Neutron {metadata.version('neutron')}: {vars(arguments)}", flush=True)
@@ -70,13 +79,16 @@ def main():
     results = []
     for seed in arguments.seeds:
         start = time.monotonic()
-        with churn(cloud, arguments.agent, seed, arguments.source) as run:
+        with churn(
+            cloud, arguments.agent, seed, arguments.source, not arguments.no_table
+        ) as run:
             results.append(
                 run.run(
                     arguments.steps,
                     arguments.round_length,
                     ROUNDS_PER_FAULT,
                     arguments.without,
+                    arguments.fresh,
                 )
             )
         if results[-1] != Result():

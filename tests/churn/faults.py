@@ -2,9 +2,13 @@
 
 import contextlib
 import dataclasses
+import random
 import signal
 import time
 from typing import Callable
+
+from tests.churn.tampering import tamper
+from tests.sandbox import oracle
 
 FAULTS = []
 RPC_TIMEOUT = 12
@@ -21,6 +25,9 @@ class Fault:
     #: The userspace datapath loses every flow and all of conntrack with its process,
     #: so no agent can keep guests lit or connections alive.
     wipes_switch: bool = False
+    #: Flows and tags are changed behind the agent's back, so until it has looked,
+    #: guests may be dark or open. Only our agent's flow table can undo all of it.
+    tampers: bool = False
 
 
 def fault(**traits):
@@ -68,6 +75,13 @@ def agent_stopped(host):
     yield
     host.agent.stop(signal.SIGKILL)  # As systemd does: stock 29 does not exit.
     host.start()
+
+
+@fault(tampers=True)
+def flows_and_tags_changed(host):
+    tamper(host, random.Random(host.agent.mark()))
+    yield
+    oracle.wait_for_comparison(host.agent)
 
 
 @contextlib.contextmanager

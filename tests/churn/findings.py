@@ -22,6 +22,8 @@ class Result:
     leaked: int = 0
     forbidden_packets: int = 0
     broken_connections: int = 0
+    #: Differences between the agent's table and the switch, without any tampering.
+    drift: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,11 +10,12 @@ from tests.churn import survey
 from tests.churn.connections import Connections
 from tests.churn.exposure import Exposure
 from tests.churn.faults import FAULTS, RPC_TIMEOUT
-from tests.churn.findings import Journal
+from tests.churn.findings import Finding, Journal
 from tests.churn.guests import STEPS, Pool
 from tests.churn.model import ANYONE, LIVE, MEMBERS, PARKED, WHILE_RULE, Port
 from tests.churn.settings import Settings
 from tests.churn.watch import ForbiddenTraffic, SteadyTraffic
+from tests.sandbox import oracle
 from tests.sandbox.bench import Bench
 from tests.sandbox.probes import Probes
 
@@ -31,8 +32,9 @@ OUTAGE_PATIENCE = RPC_TIMEOUT - 2
 
 
 class Churn:
-    def __init__(self, host, probes, seed):
+    def __init__(self, host, probes, seed, has_table):
         self.host = host
+        self._has_table, self._checked_up_to = has_table, 0
         self.journal = Journal(seed)
         self._probes = probes
         self._random = random.Random(seed)
@@ -68,10 +70,14 @@ class Churn:
     def _ports(self):
         return self._witnesses + self._pool.ports
 
-    def run(self, steps, round_length, rounds_per_fault, without=()):
-        """`without` names the steps and faults to leave out."""
+    def run(self, steps, round_length, rounds_per_fault, without=(), fresh=0):
+        """`without` names the steps and faults to leave out.
+
+        After every `fresh` rounds, the flows are compared with a fresh agent's.
+        """
         self._pool.left_out = set(without)
         faults = [fault for fault in FAULTS if fault.name not in without]
+        faults = [fault for fault in faults if self._has_table or not fault.tampers]
         for port in self._pool.ports:
             self.journal.note(f"{port.guest} {port.guest.id} of {port.network}")
         self.host.agent.settle()
@@ -85,9 +91,37 @@ class Churn:
             fault = None if number % rounds_per_fault else next(faults, None)
             self._round(min(round_length, steps - done), fault)
             self._rest()
+            self._check_the_table(tampered=fault and fault.tampers)
+            if fresh and (number + 1) % fresh == 0:
+                self._compare_with_a_fresh_agent()
         self._empty_the_host()
         self.journal.record(survey.lasting(baseline.differences, PATIENCE))
         return self.journal.result
+
+    def _check_the_table(self, tampered):
+        """Unless the round has tampered with the switch, it must equal the table."""
+        agent = self.host.agent
+        if self._has_table:
+            oracle.wait_for_comparison(agent)
+            found = [] if tampered else oracle.drift(agent, self._checked_up_to)
+            self.journal.record(Finding("drift", text) for text in found)
+            self._checked_up_to = agent.mark()
+
+    def _compare_with_a_fresh_agent(self):
+        self._stop_watching()
+        self.journal.note("fresh agent")
+        left, lost = oracle.differences_from_a_fresh_agent(self.host)
+        self.journal.record(Finding("flows_left", flow) for flow in left)
+        self.journal.record(Finding("flows_lost", flow) for flow in lost)
+        for port in self._pool.ports:
+            port.known = False
+        self._rest()
+
+    def _stop_watching(self):
+        """Until the next rest, no agent could keep its promises."""
+        self.journal.record(self._steady.finish())
+        self.journal.record(self._forbidden.finish())
+        self._connections.close()
 
     def _empty_the_host(self):
         self._connections.close(self._pool.ports.__contains__)
@@ -112,6 +146,8 @@ class Churn:
 
     @contextlib.contextmanager
     def _suffering(self, fault):
+        if fault.tampers:
+            self._stop_watching()
         if fault.wipes_switch:
             self.journal.record(self._steady.finish())
             self._connections.close()
@@ -215,17 +251,18 @@ class Churn:
 
 
 @contextlib.contextmanager
-def churn(cloud, kind, seed, source=None):
+def churn(cloud, kind, seed, source=None, table=True):
     """A run on a host of its own. If it breaks off, its seed and steps are printed.
 
     `source` is another checkout, whose agent runs in place of the installed one.
     """
-    host = cloud.host(CONFIG)
+    host = cloud.host({**CONFIG, "ovs_fix": {"flow_table": table, **oracle.COMPARING}})
     if source:
         host.agent.env["PYTHONPATH"] = str(source)
+    has_table = table and kind == "fix" and not source
     try:
         with Probes(interval=0.1) as probes:
-            this = Churn(host.start(kind), probes, seed)
+            this = Churn(host.start(kind), probes, seed, has_table)
             try:
                 yield this
             except Exception:

@@ -1,17 +1,16 @@
 """One look at a host that nobody is changing: does it do what the model says?"""
 
 import itertools
-import re
 import time
 
 from tests.churn.findings import Finding
 from tests.churn.model import ANYONE, LIVE, OUT, Ping
 from tests.churn.watch import send
+from tests.sandbox.oracle import comparable_flows
 from tests.sandbox.processes import wait_for
 
 #: A look sends each ping at least this often, and at most this often.
 FEWEST_PINGS, MOST_PINGS = 3, 15
-CONJUNCTION_ID = re.compile(r"(conj_id=|conjunction\(|set_field:(?=\w+->reg7))\w+")
 
 
 def traffic(probes, settings, ports):
@@ -99,8 +98,7 @@ class Baseline:
         self._flows, self._qos_rows = self._present_flows(), switch.qos_rows()
 
     def _present_flows(self):
-        # Each run of the agent numbers the remote groups' conjunctions afresh.
-        return {CONJUNCTION_ID.sub(r"\1N", flow) for flow in self._switch.flows()}
+        return comparable_flows(self._switch)
 
     def differences(self):
         flows, rows = self._present_flows(), self._switch.qos_rows() - self._qos_rows

@@ -159,7 +159,8 @@ class Trial:
         stranger.discard()
 
     def _held_up(self, since):
-        return (
-            "port information retrieved"
-            in COMPLETED.split(self.agent.output(since))[-1]
-        )
+        """Our agent does not wait for the server, so its iteration may have ended."""
+        output = self.agent.output(since)
+        if self.agent.kind == "stock":
+            output = COMPLETED.split(output)[-1]
+        return "port information retrieved" in output

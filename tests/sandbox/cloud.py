@@ -97,7 +97,8 @@ class Host:
                 "default_log_levels": "amqp=WARN,oslo.messaging=INFO,stevedore=WARN,"
                 # Tests wait for the monitor's output and for the server's pushes.
                 "neutron.agent.common.async_process=DEBUG,"
-                "neutron.agent.resource_cache=DEBUG,oslo.privsep.daemon=ERROR",
+                "neutron.agent.resource_cache=DEBUG,oslo.privsep.daemon=ERROR,"
+                "neutron_ovs_fix.switch.healer=DEBUG",
             },
             "oslo_concurrency": {"lock_path": self.home},
             "oslo_messaging_notifications": {"driver": "messagingv2"},

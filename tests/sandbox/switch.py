@@ -81,7 +81,7 @@ class Switch:
     def flows(self):
         """The flows of the agent's bridges, less cookies and what traffic taught."""
         return {
-            f"{bridge} " + re.sub(r"cookie=\w+, ?", "", line.strip())
+            f"{bridge} " + re.sub(r"cookie=\w+, ?|reset_counts ", "", line.strip())
             for bridge in self.vsctl("list-br").split()
             if bridge in ("br-int", "br-tun", "br-phys")
             for line in self.dump(bridge)

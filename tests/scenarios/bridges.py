@@ -77,3 +77,20 @@ def ancillary_delete_unheard(trial):
     trial.start(guest)
     with unheard(trial):
         guest.unplug()
+
+
+@scenario(hybrid=False, stock_opens_early=True, allowance=4, needs_table=True)
+def trunk_across_a_restart_of_the_switch(trial):
+    """ovs-vswitchd restarts under a trunk and a guest on a VLAN network"""
+    with trunk(trial) as (parent, subport):
+        parent.add_device()
+        trial.switch.add_bridge(parent.bridge, *parent.row())
+        parent.connected = True
+        trial.expect_status(subport, "ACTIVE", timeout=30)
+        trial.boot(network=trial.api.network("vlan"))
+        flows = trial.switch.flows()
+        with trial.switch_away():
+            pass
+        trial.expect_recovery()
+        trial.expect_live(parent)
+        trial.expect(lambda: trial.switch.flows() == flows, "the flows differ")

@@ -93,19 +93,23 @@ def switch_restart_and_a_failed_report(trial):
         f"UPDATE neutron.ports SET status = 'ACTIVE' WHERE id = '{far['id']}'"
     )
     # With fewer than three ports of a network here, l2population resends unasked.
-    guest, *_others = trial.start(*(trial.guest(network=network) for _ in range(3)))
+    guests = trial.start(*(trial.guest(network=network) for _ in range(3)))
+
+    def reports():
+        """Stock reports every port again, and ours one of each network."""
+        return sum(len(trial.cloud.server.reports(guest.id)) for guest in guests)
 
     def has_the_far_port():
         return trial.switch.dump("br-tun", f"dl_dst={far['mac_address']}")
 
     trial.agent.wait_for(has_the_far_port, "l2population's entry", timeout=30)
-    reports = len(trial.cloud.server.reports(guest.id))
+    before = reports()
     with trial.server_refusing():
         with trial.switch_away():
             pass
         trial.expect(
-            lambda: len(trial.cloud.server.reports(guest.id)) > reports,
-            "the port was not reported again",
+            lambda: reports() > before,
+            "no port of the network was reported again",
             SEVERAL_CALLS,
         )
         trial.rest(timeout=2)

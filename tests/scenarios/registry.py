@@ -27,11 +27,17 @@ class Scenario:
     #: Stock forwards before it has written the filters, and ours is closed until then.
     #: So the seconds for which stock let forbidden pings pass count as dark for it.
     stock_opens_early: bool = False
-    #: Fields of Result in which Neutron's own code breaks a promise here, whichever
-    #: agent runs it. In these, ours must only do no worse than stock.
+    #: Fields of Result in which no agent can keep a promise here. In these, ours must
+    #: only do no worse than stock.
     inherited: Tuple[str, ...] = ()
     #: More such fields, with the iptables_hybrid firewall.
     inherited_with_hybrid: Tuple[str, ...] = ()
+    #: And more when the flow table is turned off, since Neutron forgets some flows.
+    inherited_without_table: Tuple[str, ...] = ()
+    #: It is about what only the flow table does.
+    needs_table: bool = False
+    #: It changes flows or tags behind the agent's back, so repairs are no fault.
+    drifts: bool = False
     #: It leaves the host unfit for the next scenario.
     spoils: bool = False
     #: It is one of the few that the functional tests run by default.
@@ -46,11 +52,14 @@ class Scenario:
         """Without that driver, the server does much less for each port."""
         return self.config.get("agent", {}).get("l2_population", False)
 
-    def under(self, firewall):
+    def under(self, firewall, table=True):
         more = self.inherited_with_hybrid if firewall == "iptables_hybrid" else ()
+        more += () if table else self.inherited_without_table
         return dataclasses.replace(self, inherited=self.inherited + more)
 
-    def applies(self, firewall):
+    def applies(self, firewall, table=True):
+        if self.needs_table and not table:
+            return False
         return RELEASE in self.releases and (self.hybrid or firewall == "openvswitch")
 
 

@@ -1,13 +1,14 @@
 """Distributed routing, where Neutron's own teardown of a port can raise every time."""
 
+import re
 import time
 
-from tests.scenarios.registry import scenario
+from tests.scenarios.registry import RELEASE, scenario
 
-#: Neutron's code for distributed routers forgets some flows, whoever calls it.
+#: Neutron's code for distributed routers forgets some flows.
 DVR = {
     "config": {"agent": {"enable_distributed_routing": True, "l2_population": True}},
-    "inherited": ("leftovers",),
+    "inherited_without_table": ("leftovers",),
     "spoils": True,
 }
 
@@ -75,3 +76,35 @@ def teardown_keeps_failing(trial):
     trial.expect_status(guest, "DOWN")
     time.sleep(6)  # Nothing is to happen, for as long as a few retries would take.
     trial.expect_reports(guest, earlier, ["DOWN"])
+
+
+@scenario(**DVR, needs_table=True)
+def router_leaves_before_its_guests(trial):
+    """the router leaves: nothing may name its ofport or route for the address pair"""
+    network = trial.api.network()
+    router = plug_router(trial, network)
+    trial.agent.wait_for(
+        lambda: (
+            trial.switch.dump("br-int", f"dl_dst={router.mac}")
+            or trial.switch.dump("br-tun", f"dl_dst={router.mac}")
+        ),
+        "the router's flows",
+        timeout=30,
+    )
+    pair = {"ip_address": "198.18.255.252", "mac_address": "02:00:00:00:00:03"}
+    guest = trial.boot(network=network, allowed_address_pairs=[pair])
+    # Earlier releases do not route for address pairs.
+    routed = pair["mac_address"] if RELEASE >= 26 else guest.mac
+    assert trial.switch.dump("br-int", f"table=1,dl_dst={routed}")
+    way_out = re.compile(rf"output:{router.ofport}\b|{pair['mac_address']}")
+    router.unplug()
+    trial.expect(
+        lambda: (
+            not any(
+                way_out.search(flow)
+                for table in (1, 2, 3)
+                for flow in trial.switch.dump("br-int", f"table={table}")
+            )
+        ),
+        "the router's flows stay",
+    )

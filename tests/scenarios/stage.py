@@ -4,8 +4,10 @@ import signal
 import time
 import traceback
 
+from tests.sandbox import oracle
 from tests.sandbox.bench import Bench
 from tests.sandbox.probes import STREAM_RULE
+from tests.sandbox.server import PROJECT
 from tests.sandbox.statuses import Statuses
 from tests.scenarios.trial import RPC_TIMEOUT, WatchedTrial
 
@@ -31,8 +33,12 @@ class Residents(Bench):
 class Stage:
     """Keeps a host for as long as it is fit, and configured as a scenario needs."""
 
-    def __init__(self, cloud, firewall="openvswitch", source=None):
+    def __init__(
+        self, cloud, firewall="openvswitch", source=None, table=True, fresh=False
+    ):
         self.cloud, self.firewall, self.source = cloud, firewall, source
+        self.table, self.fresh = table, fresh
+        self._remote_ports = []
         self.statuses = Statuses()
         #: The guests' usual group, which admits pings and streams from anywhere.
         self.group = cloud.api.security_group()
@@ -58,13 +64,40 @@ class Stage:
             with trial.probes:
                 trial.begin()
                 scenario.steps(trial)
-                trial.end()
+                trial.end(scenario.drifts)
         except Exception:
             trial.result.error = traceback.format_exc(limit=-4)
         trial.result.seconds_taken = round(time.monotonic() - started, 1)
         if scenario.spoils or trial.spoilt or trial.result.error:
             self.close()
         return trial.result
+
+    def remote_ports(self, count):
+        """ACTIVE ports on the witnesses' network, of a host where nothing runs.
+
+        l2population tells an agent of them when it next asks for all entries.
+        """
+        api, elsewhere = self.cloud.api, self.cloud.paper_host(self._host)
+        fields = {**self._host.port_fields(self._network), "binding:host_id": elsewhere}
+        body = {"ports": [{"tenant_id": PROJECT, **fields}] * count}
+        ports = api.call("POST", "ports", body)
+        ids = ", ".join(f"'{port['id']}'" for port in ports)
+        self.cloud.database.sql(
+            f"UPDATE neutron.ports SET status = 'ACTIVE' WHERE id IN ({ids})"
+        )
+        self._remote_ports += ports
+        return ports
+
+    def forget_remote_ports(self, at_once=False):
+        """`at_once` only makes them DOWN, which is far quicker than deleting many."""
+        if at_once:
+            ids = ", ".join(f"'{port['id']}'" for port in self._remote_ports)
+            self.cloud.database.sql(
+                f"UPDATE neutron.ports SET status = 'DOWN' WHERE id IN ({ids})"
+            )
+            self._remote_ports.clear()
+        while self._remote_ports:
+            self.cloud.api.call("DELETE", f"ports/{self._remote_ports.pop()['id']}")
 
     def close(self):
         if self._host:
@@ -88,6 +121,11 @@ class Stage:
         for bridge in ("br-int", "br-tun", "br-phys"):
             self._host.switch.vsctl("set", "Controller", bridge, "max_backoff=1000")
         self.bench = Residents(self._host, self._network, self.group, self.closed_group)
+        if kind == "fix" and not self.source:
+            # A report that has timed out is sent again. For a network's first port,
+            # l2population answers with all entries, which would include a scenario's.
+            for guest in self.bench.guests:
+                self._host.agent.wait_for_line(rf"Reported ports up \[[^]]*{guest.id}")
 
     def _settings(self, config):
         settings = {
@@ -98,6 +136,7 @@ class Stage:
                 "rpc_response_max_timeout": 2 * RPC_TIMEOUT,
             },
             "securitygroup": {"firewall_driver": self.firewall},
+            "ovs_fix": {"flow_table": self.table, **oracle.COMPARING},
         }
         for section, options in config.items():
             settings.setdefault(section, {}).update(options)

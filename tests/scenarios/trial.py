@@ -9,6 +9,7 @@ import os
 import signal
 import time
 
+from tests.sandbox import oracle
 from tests.sandbox.bench import Trial
 from tests.sandbox.probes import Probes
 from tests.sandbox.processes import wait_for
@@ -44,6 +45,7 @@ class WatchedTrial(Trial):
         self.result = Result()
         #: The residents have come to harm, so the next scenario needs another host.
         self.spoilt = False
+        self._began_at = self.agent.mark()
         self._allowed, self._forbidden, self._streams, self._held = {}, {}, [], {}
 
     # Guests
@@ -178,6 +180,13 @@ class WatchedTrial(Trial):
         if sent != wanted:
             self.result.wrong_statuses.append(f"sent for {guest}: {', '.join(sent)}")
 
+    def expect_repair(self, guest, reason):
+        self.expect(
+            lambda: reason in self.agent.repairs(guest.id, self._began_at),
+            f"no repair was counted as {reason}",
+            timeout=4,
+        )
+
     def hold_status(self, guest):
         """From now to the scenario's end, any change of its status is a wrong one."""
         self._held[guest] = len(self.statuses.history(guest))
@@ -288,11 +297,18 @@ class WatchedTrial(Trial):
         for guest in self.bench.guests:
             self.hold_status(guest)
 
-    def end(self):
+    def end(self, drifts=False):
+        """`drifts` says that the scenario has changed flows behind the agent's back."""
         for stream in list(self._streams):
             self.end_stream(stream)
         for guest in self.guests:
             self._note_changes(guest)
+        is_ours = self.agent.kind == "fix" and self.agent.process.poll() is None
+        has_table = is_ours and self.stage.table and not self.stage.source
+        if has_table:
+            oracle.wait_for_comparison(self.agent)
+        if is_ours and self.stage.fresh:
+            self._compare_with_a_fresh_agent()
         for guest in self.guests:
             guest.discard()
         if self._flows is not None:
@@ -302,10 +318,19 @@ class WatchedTrial(Trial):
         for guest in self.bench.guests:
             self._note_changes(guest)
             self.spoilt |= self.statuses.of(guest) != "ACTIVE"
+        if has_table and not drifts:
+            self.result.broken_promises += oracle.drift(self.agent, self._began_at)
         self.result.dark = [round(p.seconds_dark, 2) for p in self._allowed.values()]
         for pings, since in self._forbidden.items():
             assert pings.sent, f"no forbidden ping was sent from {pings}"
             self.result.forbidden += pings.passed(since)
+
+    def _compare_with_a_fresh_agent(self):
+        for pings in self._allowed.values():
+            pings.expected = False
+        left, lost = oracle.differences_from_a_fresh_agent(self.host)
+        self.result.leftovers += left
+        self.result.broken_promises += [f"a fresh agent writes {flow}" for flow in lost]
 
     def _note_changes(self, guest):
         if guest in self._held:

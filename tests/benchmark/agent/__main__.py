@@ -6,16 +6,20 @@ import json
 import statistics
 from importlib import metadata
 
-from tests.benchmark.agent import measures, report
+from tests.benchmark.agent import full_host, measures, report
 from tests.benchmark.agent.rig import Rig
 from tests.sandbox.cloud import Cloud
 from tests.sandbox.processes import log_dir
+
+AGENTS = ["stock", "fix"]
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="benchmark", description=__doc__)
     add = parser.add_argument
     add("--ports", type=int, nargs="+", default=[10, 100, 1000], help="wired ports")
+    add("--full-host", action="store_true", help="five networks and a large group")
+    add("--agents", nargs="+", choices=AGENTS, default=AGENTS, help="one, to profile")
     add("--samples", type=int, default=20, help="plugs and unplugs in each turn")
     add("--restarts", type=int, default=1, help="of each agent, each with a burst")
     add("--turns", type=int, default=1, help="of those, how many measure the rest")
@@ -38,17 +42,16 @@ def in_turn(rig, spares, arguments):
     A shared machine's speed drifts by more than the targets allow within minutes, so
     neither agent may take its samples in one block. Who goes first alternates too.
     """
+    suite = full_host if arguments.full_host else measures
     for turn in range(max(arguments.restarts, arguments.turns)):
-        for kind in ("fix", "stock") if turn % 2 else ("stock", "fix"):
-            yield kind, measures.restart(rig, kind, spares[0])
-            yield kind, measures.burst(rig, spares)
-            if turn < arguments.turns:
-                yield kind, measures.latency(rig, arguments.samples)
-                yield kind, measures.idle(rig)
+        samples = arguments.samples * (arguments.full_host or turn < arguments.turns)
+        for kind in arguments.agents[:: -1 if turn % 2 else 1]:
+            for figures in suite.turn(rig, kind, spares, samples):
+                yield kind, figures
 
 
 def compare(rig, spares, arguments):
-    found = {kind: collections.defaultdict(list) for kind in ("stock", "fix")}
+    found = {kind: collections.defaultdict(list) for kind in arguments.agents}
     for kind, figures in in_turn(rig, spares, arguments):
         for measure, figure in figures.items():
             print(f"{kind}: {measure}: {figure:.3f}", flush=True)
@@ -62,7 +65,11 @@ def compare(rig, spares, arguments):
 def main():
     arguments = parse_arguments()
     print(f"Neutron {metadata.version('neutron')}", flush=True)
-    rig = Rig(Cloud(print, l2population=False))
+    cloud = Cloud(print, l2population=False)
+    if arguments.full_host:
+        rig = Rig(cloud, full_host.NETWORKS, full_host.create_group(cloud.api))
+    else:
+        rig = Rig(cloud)
     rig.host.start("fix")
     spares = rig.new_guests(100)
     rig.cycle(spares)  # So that whoever goes first does not meet a cold server.
@@ -73,18 +80,26 @@ def main():
         ):
             print(f"{done} cycles: {size:.1f} MB", flush=True)
         return
-    saved = log_dir() / "figures.json"
+    saved = log_dir() / ("full-host.json" if arguments.full_host else "figures.json")
     earlier = json.loads(saved.read_text()) if arguments.keep else {}
     figures, wired = {int(ports): by for ports, by in earlier.items()}, 0
     for ports in sorted(set(arguments.ports)):
         print(f"Wiring {ports} ports", flush=True)
+        if rig.agent.kind != "fix":  # Stock would take much longer over it.
+            rig.agent.stop()
+            rig.host.start("fix")
         grow(rig, ports - wired)
         wired = ports
         figures[ports] = compare(rig, spares, arguments)
         saved.write_text(json.dumps(figures, indent=1))
+        if arguments.full_host:
+            flows, took = full_host.switch_alone(rig)
+            print(f"Open vSwitch alone takes all {flows:,} flows in {took:.2f} s")
     figures = dict(sorted(figures.items()))
-    print(report.table(figures))
-    report.chart(figures, arguments.chart or log_dir() / "benchmark.svg")
+    if len(arguments.agents) > 1:
+        print(report.table(figures))
+    if len(arguments.agents) > 1 and not arguments.full_host:
+        report.chart(figures, arguments.chart or log_dir() / "benchmark.svg")
 
 
 if __name__ == "__main__":

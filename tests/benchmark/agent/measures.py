@@ -7,6 +7,7 @@ import statistics
 import time
 
 from tests.benchmark.agent.rig import CONFIG, PATIENCE
+from tests.sandbox.agent import COMPLETED
 
 INTERVAL = CONFIG["agent"]["polling_interval"]
 #: What each agent logs when the server has answered a report.
@@ -16,39 +17,47 @@ REPORTED = {
 }
 
 
-def restart(rig, kind, spare):
-    """From the start until the server has answered the report of every port."""
-    names = rig.host.switch.vsctl("list-ports", "br-int").split()
-    ports = sum(name.startswith("tap") for name in names)
+def turn(rig, kind, spares, samples):
+    """Without `samples`, only the restart and the burst."""
+    yield restart(rig, kind, spares[0])
+    yield burst(rig, spares)
+    if samples:
+        yield latency(rig, samples)
+        yield cpu_for_one_port(rig, spares[:samples])
+        yield idle(rig)
+
+
+def wait_for_every_report(rig):
+    ports = rig.count_ports()
 
     def all_reported():
-        lists = re.findall(REPORTED[kind], rig.agent.output())
+        lists = re.findall(REPORTED[rig.agent.kind], rig.agent.output())
         return len(set(re.findall(r"'([^']+)'", "".join(lists)))) >= ports
 
+    rig.agent.wait_for(all_reported, "every port to be reported", PATIENCE, 0.2)
+
+
+def restart(rig, kind, spare):
+    """From the start until the server has answered the report of every port."""
     rig.agent.stop(signal.SIGKILL)
     started = time.monotonic()
     rig.agent.start(kind)
-    rig.agent.wait_for(all_reported, "every port to be reported", PATIENCE)
+    wait_for_every_report(rig)
     took = time.monotonic() - started
     # Keep the sweep out of later measures. Stock's waits for a port to change.
     rig.cycle([spare])
-    rig.agent.wait_for_line("Cleaning stale br-int flows", timeout=PATIENCE)
+    rig.agent.wait_for_line("Cleaning stale br-tun flows", timeout=PATIENCE)
     rig.settle()
     return {"Restart to first sync (s)": took}
 
 
-def idle(rig):
-    """The median of three spans, since a single stray 0.1 s would decide one."""
-    seconds = CONFIG["agent"]["report_interval"]  # So that one report falls inside.
+def idle(rig, seconds=2 * CONFIG["agent"]["report_interval"]):
+    """A minute holds two state reports, and one comparison of the flows."""
     rig.settle()
-    spent = []
-    for _ in range(3):
-        before = rig.cpu_seconds()
-        time.sleep(seconds)
-        spent.append(rig.cpu_seconds() - before)
-    print("Idle CPU (s):", *(f"{cpu:.3f}" for cpu in spent), flush=True)
+    before = rig.cpu_seconds()
+    time.sleep(seconds)
     return {
-        "Idle CPU (%)": statistics.median(spent) / seconds * 100,
+        "Idle CPU (%)": (rig.cpu_seconds() - before) / seconds * 100,
         "Resident memory (MB)": rig.resident_megabytes(),
     }
 
@@ -83,6 +92,17 @@ def latency(rig, samples):
         figures[f"{name}, median (s)"] = statistics.median(times)
         figures[f"{name}, 95th percentile (s)"] = cuts[-1]
     return figures
+
+
+def cpu_for_one_port(rig, guests):
+    """The median, since a state report or a comparison falls into some samples."""
+    spent = []
+    for guest in guests:
+        before = rig.cpu_seconds()
+        rig.cycle([guest])
+        rig.agent.wait_for_line(COMPLETED, rig.agent.mark(), timeout=PATIENCE)
+        spent.append(rig.cpu_seconds() - before)
+    return {"CPU for one plug and unplug (s)": statistics.median(spent)}
 
 
 def burst(rig, guests):

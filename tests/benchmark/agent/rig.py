@@ -1,6 +1,8 @@
 """A host with many wired ports, and instruments that cost the cloud little."""
 
 import contextlib
+import itertools
+import re
 import subprocess
 import threading
 import time
@@ -25,10 +27,12 @@ PATIENCE = 1800
 
 
 class Rig:
-    def __init__(self, cloud):
+    def __init__(self, cloud, networks=1, group=None):
         self.host = cloud.host(CONFIG)
         self.agent = self.host.agent
-        self._network = cloud.api.network()
+        self.group = group or cloud.security_group
+        self._networks = itertools.cycle([cloud.api.network() for _ in range(networks)])
+        self._own_queries = 0
         self._database = pymysql.connect(
             unix_socket=str(cloud.database.SOCKET),
             user="root",
@@ -37,10 +41,11 @@ class Rig:
         )
 
     def new_guests(self, count):
-        fields = {"tenant_id": PROJECT, **self.host.port_fields(self._network)}
+        fields = {"tenant_id": PROJECT, "security_groups": [self.group]}
         ports = []
         while len(ports) < count:
-            batch = [fields] * min(50, count - len(ports))
+            networks = itertools.islice(self._networks, min(50, count - len(ports)))
+            batch = [self.host.port_fields(network, **fields) for network in networks]
             ports += self.host.api.call("POST", "ports", {"ports": batch})
         return [Guest(self.host, port) for port in ports]
 
@@ -53,7 +58,13 @@ class Rig:
         self.host.switch.vsctl(*(w for g in guests for w in (*g.row(), "type=dummy")))
 
     def unplug(self, guests):
-        self.host.switch.vsctl(*(w for g in guests for w in ("--", "del-port", g.name)))
+        commands = (("--", "--if-exists", "del-port", g.name) for g in guests)
+        self.host.switch.vsctl(*itertools.chain.from_iterable(commands))
+
+    def set_down(self, guests):
+        with self._database.cursor() as cursor:
+            ids = [guest.id for guest in guests]
+            cursor.execute("UPDATE ports SET status = 'DOWN' WHERE id IN %s", (ids,))
 
     def cycle(self, guests):
         self.plug(guests)
@@ -65,6 +76,7 @@ class Rig:
         """Ask the database: polling the API would slow the server down."""
 
         def reached():
+            self._own_queries += 1
             with self._database.cursor() as cursor:
                 return not cursor.execute(
                     "SELECT 1 FROM ports WHERE id IN %s AND status != %s LIMIT 1",
@@ -73,6 +85,36 @@ class Rig:
 
         pause = 0.005 if len(guests) == 1 else 0.05
         self.agent.wait_for(reached, f"ports to be {status}", PATIENCE, pause)
+
+    def wait_for(self, condition, what):
+        self.agent.wait_for(condition, what, PATIENCE, 0.05)
+
+    def count_ports(self):
+        names = self.host.switch.vsctl("list-ports", "br-int").split()
+        return sum(name.startswith("tap") for name in names)
+
+    def count_flows(self, match):
+        """Those of br-int. A switch that does not answer has none."""
+        command = ("ovs-ofctl", "-O", "OpenFlow13", "dump-aggregate", "br-int", match)
+        found = re.search(
+            r"flow_count=(\d+)", self.host.switch.run(*command, check=False)
+        )
+        return int(found[1]) if found else 0
+
+    def all_rows_are_open(self):
+        table = self.host.switch.vsctl(
+            "--format=csv", "--data=bare", "--columns=name,tag", "list", "Port"
+        )
+        return not re.search(r"^tap.*,(4095)?$", table, re.MULTILINE)
+
+    def server_queries(self):
+        """How many statements have read or changed rows of the database so far."""
+        with self._database.cursor() as cursor:
+            cursor.execute(
+                "SHOW GLOBAL STATUS WHERE Variable_name IN "
+                "('Com_select', 'Com_insert', 'Com_update', 'Com_delete')"
+            )
+            return sum(int(count) for _name, count in cursor) - self._own_queries
 
     def settle(self):
         self.agent.settle(PATIENCE)

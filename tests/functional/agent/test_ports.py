@@ -164,3 +164,12 @@ def test_a_repair_is_logged_counted_and_notified(trial):
             {"host": trial.host.name, "port_id": victim.id, "reason": "device_lost"},
         )
     ]
+
+
+def test_the_echo_of_a_report_does_not_wire_the_port_again(trial):
+    guest = trial.boot()
+    trial.agent.wait_for_line(f"{guest.id} updated .*New fields.*'status': 'ACTIVE'")
+    trial.agent.settle()
+    assert trial.host.cloud.server.reports(guest.id) == ["UP"]
+    guest.discard()
+    expect_clean(trial)

@@ -35,10 +35,10 @@ class Database:
     def vsctl(self, *words):
         run("ovs-vsctl", f"--db={self.remote}", "--no-wait", "--timeout=60", *words)
 
-    def plug(self, name, ofport):
+    def plug(self, name, ofport, bridge="br-int"):
         """Without ovs-vswitchd, the test sets the ofport itself."""
         self.vsctl(
-            *("add-port", "br-int", name, "--", "set", "Interface", name),
+            *("add-port", bridge, name, "--", "set", "Interface", name),
             *(f"ofport={ofport}", f"external_ids:iface-id={name}"),
             "external_ids:attached-mac=mac",
         )
@@ -152,3 +152,21 @@ def test_a_reconnect_alone_is_no_change_to_a_row(database, idl, replica):
     database.start()
     readings_until(idl, replica, {"old": 5})
     assert replica.read() == before
+
+
+def test_a_row_that_moves_to_another_bridge_leaves_the_reading(database, idl, replica):
+    database.vsctl("add-br", "br-ex")
+    readings_until(idl, replica, {"old": 5})
+    database.vsctl("del-port", "old")
+    database.plug("old", 5, bridge="br-ex")
+    database.plug("new", 6)
+    readings_until(idl, replica, {"new": 6})
+    assert replica.read().elsewhere == {"br-ex": {"old"}}
+
+
+def test_a_port_row_is_found_by_name_after_it_was_replaced(database, idl, replica):
+    readings_until(idl, replica, {"old": 5})
+    database.vsctl("del-port", "old", "--", "add-port", "br-int", "old", "tag=7")
+    readings_until(idl, replica, {})
+    found = replica.read_ports(["old", "missing"], ["name", "tag", "vlan_mode"])
+    assert found == [{"name": "old", "tag": 7, "vlan_mode": []}]

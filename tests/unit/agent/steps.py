@@ -1,11 +1,16 @@
 """Things that tests do to a simulated host, and ask of it."""
 
+import re
+
 import oslo_messaging
 from packaging.version import Version
 
 from neutron_ovs_fix.simulation.host import Host
 from neutron_ovs_fix.simulation.resources import Binding
 
+_CONJUNCTION = re.compile(
+    r"(cookie=|conj_id=|conjunction\(|set_field:(?=\w+->reg7))\w+"
+)
 HERE, ELSEWHERE = Host.NAME, "another-host"
 #: The bindings of a port that no host has.
 UNBOUND = [Binding("", vif_type="unbound")]
@@ -103,3 +108,65 @@ def flushes(host):
 
 def all_flows(host):
     return {bridge: dict(table.flows) for bridge, table in host.tables.items()}
+
+
+def flows_of_running_networks(host):
+    """br-int's, without cookies. A fresh agent writes none for a parked network."""
+    running = {row.port.get("tag") for row in host.ovsdb.plugged()}
+    return {
+        key: flow.actions
+        for key, flow in host.table.flows.items()
+        for sets in [re.search(r"set_field:(\d+)->vlan_vid", flow.actions)]
+        if not sets or int(sets[1]) - 4096 in running
+    }
+
+
+def without_cookies(host):
+    """Every bridge's flows, and without the ids of conjunctions too."""
+    return {
+        (
+            bridge,
+            _CONJUNCTION.sub(r"\1N", f"{sorted(map('='.join, key))} {flow.actions}"),
+        )
+        for bridge, table in host.tables.items()
+        for key, flow in table.flows.items()
+    }
+
+
+def conjunction_flows(host):
+    flows = host.table.flows.items()
+    return {key: flow.actions for key, flow in flows if "conjunction" in flow.actions}
+
+
+def admitted(host, ofport):
+    """The addresses that complete one of the conjunctions of the port's filter."""
+    flows = conjunction_flows(host)
+    ids = {
+        number
+        for key, actions in flows.items()
+        if ("reg5", str(ofport)) in key
+        for number in re.findall(r"(\d+),2/2", actions)
+    }
+    return {
+        dict(key)["nw_src"]
+        for key, actions in flows.items()
+        if ids.intersection(re.findall(r"(\d+),1/2", actions))
+    }
+
+
+def group_of_its_own(host):
+    """A group whose members admit each other."""
+    group = host.server.create_group()
+    host.server.add_rule(group, 80, remote=group)
+    return group
+
+
+def after_each_bundle(table, look):
+    run = table.run_ofctl
+
+    def run_and_look(*args, **options):
+        output = run(*args, **options)
+        look()
+        return output
+
+    table.run_ofctl = run_and_look

@@ -72,10 +72,11 @@ def test_a_changed_signature_is_a_missing_seam(monkeypatch):
     "ours", [Agent, bridge.IntegrationBridge], ids=lambda cls: cls.__name__
 )
 def test_every_override_is_a_checked_seam(ours):
-    theirs = ours.__base__
+    *mixins, theirs = ours.__bases__
     overrides = {
         name
-        for name in vars(ours)
+        for cls in (ours, *mixins)
+        for name in vars(cls)
         if callable(getattr(ours, name)) and hasattr(theirs, name)
     }
     checked = seams.SEAMS[f"{theirs.__module__}:{theirs.__name__}"]

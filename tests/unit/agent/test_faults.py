@@ -4,6 +4,7 @@ A case acts on a host, and may return problems that the host's own verdict canno
 """
 
 import pytest
+from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_agent_extension_api
 
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.compat import StockAgent
@@ -64,8 +65,13 @@ def exception_after_an_ovs_restart(host):
 @case
 def extensions_after_an_ovs_restart(host):
     port_id = id_of(host.boot(5))
+    bridge = ovs_agent_extension_api.OVSCookieBridge(host.agent.int_br)
+    bridge.install_normal(in_port=5, reg2=0)
     host.extensions.ofports[port_id] = "lost with the flows"
     host.restart_ovs()
+    host.settle()
+    if host.table.has(in_port=5, reg2=0):  # It need not be set up again, then.
+        host.extensions.ofports[port_id] = 5
 
 
 @case

@@ -5,6 +5,7 @@ import pytest
 from neutron.agent.common import ovs_lib
 
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.bridge import IntegrationBridge
 from tests.unit.agent.steps import (
     all_flows,
     assert_sound,
@@ -139,3 +140,20 @@ def test_a_dscp_mark_for_a_device_that_has_just_gone_is_not_sent(host, ofport):
     with pytest.raises(RuntimeError, match="lost its ofport"):
         host.agent.int_br.install_dscp_marking_rule(port=ofport, dscp_mark=26)
     assert not host.table.bad_writes
+
+
+def test_qos_marks_the_ofport_that_a_teardown_will_clear(host, monkeypatch):
+    clones, follow = [], IntegrationBridge.follow
+
+    def clone_first(bridge, *arguments):
+        clones.append(bridge.clone())  # As an extension does, while the agent is made.
+        follow(bridge, *arguments)
+
+    monkeypatch.setattr(IntegrationBridge, "follow", clone_first)
+    host.stop_agent()
+    host.start_agent()
+    row = running(host, 5)
+    set_ofport(host, row, 7)
+    assert clones[0].get_port_ofport(row.name) == 5
+    host.settle()
+    assert clones[0].get_port_ofport(row.name) == 7

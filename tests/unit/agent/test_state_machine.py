@@ -12,7 +12,13 @@ from neutron_ovs_fix import stock
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.compat import StockAgent
 from neutron_ovs_fix.simulation.host import Host
-from tests.unit.agent.steps import all_flows, id_of, on_call, time_out
+from tests.unit.agent.steps import (
+    all_flows,
+    flows_of_running_networks,
+    id_of,
+    on_call,
+    time_out,
+)
 
 SEED = int(os.environ.get("STATE_MACHINE_SEED", "1992109"))
 EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", "80"))
@@ -155,6 +161,17 @@ class History(stateful.RuleBasedStateMachine):
         self.undisturbed.clear()
         self.unseen.update(self.ids)
         self.rest()
+
+    @server_is_there
+    @stateful.rule()
+    def compare_with_a_fresh_agent(self):
+        """The flows are always those that a start on an empty switch writes."""
+        self.rest()
+        before = flows_of_running_networks(self.host)
+        self.host.stop_agent()
+        self.host.restart_ovs()
+        self.restart_the_agent()
+        assert flows_of_running_networks(self.host) == before
 
     @stateful.rule(resync=st.booleans())
     def iterate_without_ovsdb(self, resync):

@@ -45,7 +45,7 @@ def test_a_delete_spares_other_cookies_unless_it_has_no_mask(host, bridge):
 def test_an_add_replaces_a_flow_whatever_its_cookie(host, bridge):
     bridge.add_flow(priority=2, in_port=9, cookie=7, actions="normal")
     bridge.drop_port(9)
-    assert host.table.find(in_port=9) == [(bridge.default_cookie, [])]
+    assert host.table.find(in_port=9) == [(bridge.default_cookie, "drop")]
 
 
 def test_a_map_is_merged_and_a_transaction_is_all_or_nothing(host, bridge):

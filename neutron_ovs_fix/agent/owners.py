@@ -1,0 +1,35 @@
+"""On whose behalf Neutron's code writes flows."""
+
+from __future__ import annotations
+
+from neutron_ovs_fix.flows.table import Owner
+
+
+def port(port_id: str) -> Owner:
+    """The flows that the agent itself, or an extension, writes while wiring a port."""
+    return Owner("port", port_id)
+
+
+def filter_of(port_id: str) -> Owner:
+    return Owner("the filter of port", port_id, is_whole=True)
+
+
+def bypass_of(port_id: str) -> Owner:
+    """The flows that lead a port without port security around the firewall."""
+    return Owner("the unfiltered port", port_id, is_whole=True)
+
+
+def routing_of(port_id: str) -> Owner:
+    return Owner("the distributed routing of port", port_id, is_whole=True)
+
+
+def network(network_id: str) -> Owner:
+    return Owner("network", network_id)
+
+
+def remote_groups(vlan: int) -> Owner:
+    return Owner("the remote groups of local VLAN", str(vlan), is_whole=True)
+
+
+def port_id_of(owner: Owner) -> str | None:
+    return owner.name if owner.kind.endswith("port") else None

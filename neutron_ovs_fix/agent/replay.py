@@ -1,0 +1,201 @@
+"""Write the flows again from memory when ovs-vswitchd has restarted.
+
+Table 0 of the integration bridge, where every packet begins, is written last. Before
+that the loop has one iteration to apply what it has heard meanwhile, so no port
+forwards without its filter, or by a rule that was revoked while the switch was away.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from typing import Any, Iterator, Mapping
+
+from neutron_lib.plugins import utils as plugin_utils
+from oslo_log import log as logging
+
+from neutron_ovs_fix.agent.cache import Details
+from neutron_ovs_fix.agent.compat import CONSTANTS
+from neutron_ovs_fix.agent.extensions import Extensions
+from neutron_ovs_fix.agent.status import Reporter
+from neutron_ovs_fix.core.ledger import Ledger, Need
+from neutron_ovs_fix.flows.commands import ALL_BITS, Selector, read_entry
+from neutron_ovs_fix.switch.writer import Bridge, SwitchAway, Writer
+
+LOG = logging.getLogger(__name__)
+
+_PORT = re.compile(r"^ *(\d+)\((.*)\): addr:", re.MULTILINE)
+#: OpenFlow cuts a port's name to this length.
+_NAME_LENGTH = 15
+_CANARY = Selector(CONSTANTS.CANARY_TABLE, None, "")
+
+
+class Replay:
+    def __init__(
+        self,
+        agent: Any,
+        writer: Writer,
+        ledger: Ledger,
+        seated: Mapping[str, Details],
+        extensions: Extensions,
+        reporter: Reporter,
+    ) -> None:
+        self._agent, self._writer, self._ledger = agent, writer, ledger
+        self._seated, self._extensions, self._reporter = seated, extensions, reporter
+        self._integration: Bridge = agent.int_br.flows
+
+    @property
+    def is_under_way(self) -> bool:
+        return self._integration.withholds_first_table
+
+    def begin(self, has_reading: bool) -> bool:
+        """False if Neutron must set the bridges up, and every port be wired anew."""
+        # The healer would take a bridge that has only its canary for one to refill.
+        with self._integration.lock:
+            return self._begin(has_reading)
+
+    def _begin(self, has_reading: bool) -> bool:
+        obstacle = self._obstacle() if has_reading else "OVSDB cannot be read"
+        try:
+            obstacle = obstacle or self._write_all_but_the_first_table()
+        except SwitchAway as error:
+            if self._agent.int_br.check_canary_table() == CONSTANTS.OVS_DEAD:
+                LOG.warning("The switch has gone again: %s", error)
+                return True  # The next iteration finds it restarted once more.
+            obstacle = str(error)
+        if obstacle:
+            self._give_up(obstacle)
+        return not obstacle
+
+    def _write_all_but_the_first_table(self) -> str | None:
+        """Returns what has kept it from that."""
+        integration = self._integration
+        canary = integration.table.select(_CANARY)
+        # It goes first and only once, so that the loop notices another restart.
+        if not integration.send([entry.add_line() for entry in canary]):
+            raise SwitchAway(f"{integration.name} does not take its canary flow")
+        if renumbered := self._renumbered():
+            return renumbered
+        integration.withholds_first_table = True
+        for bridge in self._writer.bridges.values():
+            with bridge.lock:
+                self._leave_meters_to_qos(bridge)
+                bridge.table.lost_everything()
+                if bridge is integration:
+                    bridge.table.confirm(entry.key for entry in canary)
+        return self._commit()
+
+    def _commit(self) -> str | None:
+        self._writer.take_rejected()
+        with self._writer.batch():
+            pass
+        rejected = self._writer.take_rejected()
+        return f"those of {rejected[0]} were rejected" if rejected else None
+
+    def finish(self) -> None:
+        if not self.is_under_way:
+            return
+        if self._agent.int_br.check_canary_table() != CONSTANTS.OVS_NORMAL:
+            return
+        self._integration.withholds_first_table = False
+        if obstacle := self._commit():
+            self._empty_the_integration_bridge()
+            self._give_up(obstacle)
+            return
+        flows = sum(len(bridge.table) for bridge in self._writer.bridges.values())
+        LOG.info("Replayed %d flows", flows)
+        if self._agent.l2_pop:
+            self._ask_for_entries()
+
+    def _give_up(self, obstacle: str) -> None:
+        LOG.info("Cannot replay the flows, because %s", obstacle)
+        if self.is_under_way:
+            self._empty_the_integration_bridge()
+        self._integration.withholds_first_table = False
+        for bridge in self._writer.bridges.values():
+            self.forget_lost_flows(bridge.name)
+
+    def _empty_the_integration_bridge(self) -> None:
+        """The full recovery would take a part of the filters for all of them."""
+        cookies = self._integration.table.cookies
+        selectors = [Selector(None, None, "", cookie, ALL_BITS) for cookie in cookies]
+        self._integration.send([selector.delete_line() for selector in selectors])
+
+    def forget_lost_flows(self, name: str) -> None:
+        """The flows that are still there stay on record, until they are rewritten."""
+        bridge, present = self._writer.bridges[name], set()
+        with bridge.lock:
+            with contextlib.suppress(SwitchAway):
+                present = {read_entry(line).key for line in bridge.dump()}
+            bridge.table.forget({c.entry.key for c in bridge.table} - present)
+            bridge.has_missed_deletes = False
+
+    def _obstacle(self) -> str | None:
+        if self._ledger.is_starting():
+            return "some ports still ran on an earlier run's flows"
+        if self._extensions.others:
+            return f"of the extensions {', '.join(self._extensions.others)}"
+        if any(bridge.table.opaque for bridge in self._writer.bridges.values()):
+            return "some of them could not be recorded"
+        if self._agent.tun_br and self._agent.tun_br.flows.has_missed_deletes:
+            return "some of l2population's entries could not be removed"
+        if not self._integration.table.has_flows_in(CONSTANTS.CANARY_TABLE):
+            return "the last recovery was not finished"
+        return None
+
+    def _renumbered(self) -> str | None:
+        numbers = {
+            name: {n: int(k) for k, n in _PORT.findall(bridge.ask("dump-ports-desc"))}
+            for name, bridge in self._writer.bridges.items()
+        }
+        taken = {name: set(found.values()) for name, found in numbers.items()}
+        for bridge, name, ofport, is_guest in self._ports_in_flows():
+            number = numbers[bridge].get(name[:_NAME_LENGTH])
+            has_gone = is_guest and number is None and ofport not in taken[bridge]
+            if number != ofport and not has_gone:
+                return f"{name!r} is no longer ofport {ofport} of {bridge}"
+        return None
+
+    def _ports_in_flows(self) -> Iterator[tuple[str, str, int, bool]]:
+        """Each as its bridge, name and ofport, and whether the ledger follows it."""
+        agent, integration = self._agent, self._integration.name
+        for port in self._ledger.ports.values():
+            if port.seat:
+                yield integration, port.seat.name, port.seat.ofport, True
+        for network, bridge in agent.bridge_mappings.items():
+            for end, prefix, ofports in (
+                (integration, CONSTANTS.PEER_INTEGRATION_PREFIX, agent.int_ofports),
+                (bridge, CONSTANTS.PEER_PHYSICAL_PREFIX, agent.phys_ofports),
+            ):
+                name = plugin_utils.get_interface_name(bridge, prefix=prefix)
+                yield end, name, ofports[network], False
+        if agent.enable_tunneling:
+            names, tunnels = agent.conf.OVS, agent.tun_br.br_name
+            yield integration, names.int_peer_patch_port, agent.patch_tun_ofport, False
+            yield tunnels, names.tun_peer_patch_port, agent.patch_int_ofport, False
+            for kind, ofports in agent.tun_br_ofports.items():
+                for address, ofport in ofports.copy().items():
+                    name = agent.get_tunnel_name(kind, agent.local_ip, address)
+                    yield tunnels, name, ofport, False
+
+    def _leave_meters_to_qos(self, bridge: Bridge) -> None:
+        """Meters went with the flows, and the switch rejects a flow without its own."""
+        metered = [c.entry.key for c in bridge.table if "meter:" in c.entry.actions]
+        if metered:
+            bridge.table.forget(metered)
+            port_ids = self._extensions.ports_with_a_policy()
+            self._extensions.flows_lost(port_ids)
+            self._ledger.want(port_ids, Need.WIRE)
+
+    def _ask_for_entries(self) -> None:
+        """One of l2population's pushes may have met the switch while it was away."""
+        one_of_each_network = {
+            details["network_id"]: port_id
+            for port_id, details in self._seated.items()
+            if details["network_type"] in self._agent.tunnel_types
+            and self._ledger.ports[port_id].wired
+            and not self._ledger.ports[port_id].need
+            and not details.get("migrating_to")
+        }
+        for port_id in one_of_each_network.values():
+            self._reporter.up(port_id, refresh=True)

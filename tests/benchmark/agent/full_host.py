@@ -1,0 +1,175 @@
+"""What is measured on a host whose ports share one large security group.
+
+Each function returns {measure: figure}. A time runs from the change until the switch
+shows all of it.
+"""
+
+import signal
+import statistics
+import time
+
+from tests.benchmark.agent import measures
+from tests.benchmark.agent.rig import PATIENCE
+
+NETWORKS = 5
+#: How many ports are plugged at once, and how many one after another.
+BURST, TRICKLE = 50, 25
+#: The TCP ports of the group's ten rules, and of the one that is added.
+RULES, EXTRA_RULE = range(8000, 8010), 9000
+#: The firewall's table of ingress rules, where a port has two flows for each rule.
+RULES_TABLE = 82
+#: Ports have flows in each of these tables, which the switch must get back.
+TABLES = (0, 60, 71, RULES_TABLE)
+
+
+def create_group(api):
+    group = api.security_group(remote=True)
+    for number in RULES:
+        _admit(api, group, number)
+    return group
+
+
+def _admit(api, group, number):
+    return api.add_rule(
+        group, protocol="tcp", port_range_min=number, port_range_max=number
+    )
+
+
+def _wait_for_rule(rig, number, ports):
+    match = f"table={RULES_TABLE},tcp,tp_dst={number}"
+    rig.wait_for(lambda: rig.count_flows(match) >= 2 * ports, "the rule's flows")
+
+
+def turn(rig, kind, spares, samples):
+    """No port is plugged twice under one agent.
+
+    Stock forgets a port that has left. On its return it would take it for a new member
+    of the group, and write every filter on the host again.
+    """
+    assert len(spares) > BURST + TRICKLE + samples, "too many samples"
+    yield restart(rig, kind, spares[-1])
+    yield switch_restart(rig)
+    yield first_comparison(rig)
+    yield measures.idle(rig)
+    yield new_rule(rig)
+    yield single_plugs(rig, spares[BURST + TRICKLE :][:samples])
+    yield burst(rig, spares[:BURST])
+    yield trickle(rig, spares[BURST : BURST + TRICKLE])
+    _undo(rig, spares)
+
+
+def _undo(rig, spares):
+    """With the agent stopped, since stock would take minutes over it."""
+    rig.agent.stop(signal.SIGKILL)
+    for rule in rig.host.api.get(f"security-group-rules?port_range_min={EXTRA_RULE}"):
+        rig.host.api.call("DELETE", f"security-group-rules/{rule['id']}")
+    rig.unplug(spares)
+    rig.set_down(spares)
+    rig.host.start("fix")
+    rig.agent.wait_for_line("Cleaning stale br-tun flows", timeout=PATIENCE)
+    measures.wait_for_every_report(rig)
+
+
+def restart(rig, kind, spare):
+    """The guest is plugged while no agent runs."""
+    rig.agent.stop(signal.SIGKILL)
+    rig.plug([spare])
+    started = time.monotonic()
+    rig.agent.start(kind)
+    rig.wait_for_status([spare], "ACTIVE")
+    took = time.monotonic() - started
+    measures.wait_for_every_report(rig)
+    rig.agent.wait_for_line("Cleaning stale br-tun flows", timeout=PATIENCE)
+    rig.settle()
+    return {"The agent restarts, until a new guest is ACTIVE (s)": took}
+
+
+def first_comparison(rig):
+    """Ours parses every flow once. Later it parses only the lines that are new."""
+    spent = measures.idle(rig)["Idle CPU (%)"]
+    return {"Idle CPU, the first minute after those restarts (%)": spent}
+
+
+def new_rule(rig):
+    ports = rig.count_ports()
+    time.sleep(measures.INTERVAL / 2)  # Stock's average wait.
+    started = time.monotonic()
+    _admit(rig.host.api, rig.group, EXTRA_RULE)
+    _wait_for_rule(rig, EXTRA_RULE, ports)
+    took = time.monotonic() - started
+    rig.settle()
+    return {"One rule is added (s)": took}
+
+
+def switch_restart(rig):
+    switch = rig.host.switch
+    before = {table: rig.count_flows(f"table={table}") for table in TABLES}
+    switch.daemon.stop(signal.SIGKILL)
+    started = time.monotonic()
+    switch.daemon.start()
+    for table, count in reversed(before.items()):
+        rig.wait_for(
+            lambda t=table, count=count: rig.count_flows(f"table={t}") >= count,
+            f"the flows of table {table}",
+        )
+    rig.wait_for(rig.all_rows_are_open, "the rows' tags")
+    took = time.monotonic() - started
+    rig.settle()
+    return {"ovs-vswitchd restarts (s)": took}
+
+
+def burst(rig, guests):
+    ports = rig.count_ports() + len(guests)
+    time.sleep(measures.INTERVAL / 2)
+    started = time.monotonic()
+    rig.plug(guests)
+    _wait_for_rule(rig, RULES[0], ports)
+    rig.wait_for(rig.all_rows_are_open, "the rows' tags")
+    filtered = time.monotonic() - started
+    rig.wait_for_status(guests, "ACTIVE")
+    active = time.monotonic() - started
+    rig.settle()
+    return {
+        f"{len(guests)} plugs at once, until filtered (s)": filtered,
+        f"{len(guests)} plugs at once, until ACTIVE (s)": active,
+    }
+
+
+def single_plugs(rig, guests):
+    """After pauses that are spread evenly over the polling interval."""
+    times = []
+    for number, guest in enumerate(guests):
+        rig.settle()
+        time.sleep(measures.INTERVAL * (number + 0.5) / len(guests))
+        started = time.monotonic()
+        rig.plug([guest])
+        rig.wait_for_status([guest], "ACTIVE")
+        times.append(time.monotonic() - started)
+    rig.settle()
+    return {"One plug, until ACTIVE (s)": statistics.median(times)}
+
+
+def trickle(rig, guests, pause=0.3):
+    before = rig.server_queries()
+    for guest in guests:
+        rig.plug([guest])
+        time.sleep(pause)
+    rig.wait_for_status(guests, "ACTIVE")
+    rig.settle()
+    queries = rig.server_queries() - before
+    return {f"{len(guests)} plugs in a trickle, database queries": queries}
+
+
+def switch_alone(rig):
+    """How many flows br-int has, and the seconds in which a new bridge takes them."""
+    switch = rig.host.switch
+    flows = switch.dump("br-int")
+    switch.add_bridge("br-alone")
+    started = time.monotonic()
+    switch.run(
+        *("ovs-ofctl", "-O", "OpenFlow13", "--bundle", "add-flows", "br-alone", "-"),
+        input="\n".join(flows),
+    )
+    took = time.monotonic() - started
+    switch.vsctl("del-br", "br-alone")
+    return len(flows), took

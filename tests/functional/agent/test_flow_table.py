@@ -1,0 +1,60 @@
+"""The writer's flows are stock's, and Prometheus can use the agent's metrics."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.sandbox import oracle
+from tests.sandbox.processes import STATE, run
+
+HERE = Path(__file__).parent
+ALERTS = HERE.parents[2] / "packaging/agent/alerts.yml"
+METRICS = STATE / "agent.prom"
+
+
+@pytest.fixture(scope="module")
+def host(cloud):
+    """A host that has only gained ports, of every kind that has flows of its own."""
+    host = cloud.host(
+        {
+            "agent": {"l2_population": True, "arp_responder": True},
+            "ovs_fix": {"metrics_file": METRICS, **oracle.COMPARING},
+        }
+    ).start("fix")
+    api = cloud.api
+    tunnelled, provider = api.network(), api.network("vlan")
+    pair = {"ip_address": "198.18.255.250", "mac_address": "02:00:00:00:00:0b"}
+    group = api.security_group(remote=True)
+    guests = [
+        host.guest(tunnelled, security_groups=[group]),
+        host.guest(tunnelled, security_groups=[group], allowed_address_pairs=[pair]),
+        host.guest(tunnelled, port_security_enabled=False),
+        host.guest(provider, qos_policy_id=api.qos_policy()),
+    ]
+    for guest in guests:
+        guest.plug().wait_for_status("ACTIVE")
+    host.agent.settle()
+    yield host
+    host.stop()
+
+
+def test_every_metric_that_an_alert_needs_is_written(host):
+    written = host.agent.wait_for(
+        lambda: 'state="wired"} 4.0' in METRICS.read_text() and METRICS.read_text(),
+        "the metrics to count four wired ports",
+    )
+    run("promtool", "check", "metrics", input=written)
+    needed = set(re.findall(r"neutron_ovs_fix_\w+", ALERTS.read_text()))
+    assert needed
+    assert needed <= set(re.findall(r"^\w+", written, re.MULTILINE))
+
+
+def test_each_alert_fires_for_an_ill_host_and_none_for_a_well_one():
+    assert "SUCCESS" in run("promtool", "test", "rules", HERE / "alert_cases.yml")
+
+
+def test_a_host_that_only_gained_ports_has_what_stock_writes(host):
+    oracle.wait_for_comparison(host.agent)
+    assert oracle.drift(host.agent, since=None) == []
+    assert oracle.differences_from_a_fresh_agent(host, "stock") == ([], [])

@@ -1,0 +1,192 @@
+"""What Neutron forgets to remove, and what lost its reason while no agent ran."""
+
+import re
+
+from tests.sandbox.agent import COMPLETED
+from tests.scenarios.extra_steps import expect_arrival, heard, unused_address
+from tests.scenarios.registry import scenario
+
+PAIR_MAC = "02:00:00:00:00:0a"
+L2POPULATION = {"agent": {"l2_population": True, "arp_responder": True}}
+OWNED = {"needs_table": True, "hybrid": False}
+
+
+def naming(trial, text):
+    return [flow for flow in trial.switch.flows() if text in flow]
+
+
+def expect_gone(trial, text, what):
+    trial.expect(lambda: not naming(trial, text), f"flows still name {what}")
+
+
+def add_qos_rule(trial, policy, kind, **rule):
+    path = f"qos/policies/{policy}/{kind}s"
+    try:
+        trial.api.call("POST", path, {kind: rule})
+    except RuntimeError:  # Older releases need the project that newer refuse.
+        trial.api.create(path, kind, **rule)
+
+
+@scenario(**OWNED, ci=True)
+def address_pair_taken_off(trial):
+    """an address pair with a MAC of its own is taken off a running guest"""
+    pair = {"ip_address": unused_address(), "mac_address": PAIR_MAC}
+    guest = trial.boot(allowed_address_pairs=[pair])
+    trial.expect_live(guest)
+    trial.update(guest, allowed_address_pairs=[])
+    expect_gone(trial, PAIR_MAC, "the pair's MAC")
+
+
+@scenario(**OWNED)
+def holder_of_a_shared_mac_leaves(trial):
+    """two guests have an address pair with one MAC, and the later one leaves"""
+    pair = {"ip_address": unused_address(), "mac_address": PAIR_MAC}
+    trial.boot(allowed_address_pairs=[pair])
+    flows = naming(trial, PAIR_MAC)
+    trial.boot(allowed_address_pairs=[pair]).unplug()
+    trial.expect(
+        lambda: set(naming(trial, PAIR_MAC)) == set(flows),
+        "the guest that stays lacks the flows for its pair",
+    )
+
+
+@scenario(**OWNED)
+def remote_group_emptied_and_deleted(trial):
+    """a guest admits a remote group, which is emptied; then rule and group go"""
+    group, remote = trial.api.closed_group(), trial.api.closed_group()
+    rule = trial.api.add_rule(group, protocol="icmp", remote_group_id=remote)
+    guest, member = trial.start(
+        trial.guest(security_groups=[group]), trial.guest(security_groups=[remote])
+    )
+    expect_arrival(trial, member, guest)
+    trial.update(member, security_groups=[trial.stage.group])
+    trial.expect_closed(member, guest)
+    with heard(trial, rule):
+        trial.api.call("DELETE", f"security-group-rules/{rule}")
+    trial.api.call("DELETE", f"security-groups/{remote}")
+    expect_gone(trial, "conj", "a conjunction")
+
+
+@scenario(**OWNED)
+def last_rule_for_a_remote_group_goes(trial):
+    """the rule that admits a remote group is revoked, and its members stay"""
+    group = trial.api.closed_group()
+    rule = trial.api.add_rule(group, protocol="icmp", remote_group_id=trial.stage.group)
+    guest = trial.boot(security_groups=[group])
+    expect_arrival(trial, trial.witness, guest)
+    trial.api.call("DELETE", f"security-group-rules/{rule}")
+    trial.expect_closed(trial.witness, guest)
+    expect_gone(trial, "conj", "a conjunction")
+
+
+@scenario(hybrid=False)
+def remote_group_across_a_restart(trial):
+    """members of one group ping each other while the agent restarts and one joins"""
+    group = trial.api.security_group(remote=True)
+    first, second = trial.start(*(trial.guest(security_groups=[group]) for _ in "12"))
+    trial.expect_reach(first, second)
+    trial.forbid(trial.witness, first)
+    with trial.agent_stopped():
+        third = trial.guest(security_groups=[group]).plug()
+    trial.expect_reach(third, first)
+    trial.expect_reach(first, second)
+
+
+@scenario(hybrid=False)
+def new_group_arrives_during_a_restart(trial):
+    """a guest of another self-admitting group is plugged while no agent runs"""
+    old = trial.boot(security_groups=[trial.api.security_group(remote=True)])
+    new = trial.guest(security_groups=[trial.api.security_group(remote=True)])
+    with trial.agent_stopped(ready=False, sweep=False):
+        new.plug()
+    trial.expect_status(new, "ACTIVE", timeout=60)
+    trial.forbid(old, new)
+    trial.keep_trying(trial.forbid(new, old))
+    trial.expect_sweep()
+
+
+@scenario(releases=range(21, 1000))
+def metered_guests_across_restarts(trial):
+    """of two guests with a packet rate limit, one leaves while no agent runs"""
+
+    def meters():
+        dump = trial.switch.run(
+            "ovs-ofctl", "-O", "OpenFlow13", "dump-meters", "br-int"
+        )
+        return dump.count("meter=")
+
+    policy = trial.api.create("qos/policies", "policy", name="packets")["id"]
+    add_qos_rule(
+        trial, policy, "packet_rate_limit_rule", max_kpps=10, direction="ingress"
+    )
+    stays, leaves = trial.start(*(trial.guest(qos_policy_id=policy) for _ in "12"))
+    trial.expect(lambda: meters() == 2, "each guest has no meter of its own")
+    trial.expect_live(stays)
+    with trial.agent_stopped():
+        leaves.unplug()
+    trial.expect(lambda: meters() == 1, "the meter of the guest that left is there")
+    stays.unplug()
+    trial.watch(stays).expected = trial.watch(trial.witness, stays).expected = False
+    trial.expect(lambda: meters() == 0, "a meter is left")
+
+
+@scenario(releases=range(17, 1000))
+def minimum_bandwidth_guest_leaves(trial):
+    """a guest with a minimum bandwidth on a VLAN network is unplugged"""
+    policy = trial.api.create("qos/policies", "policy", name="floor")["id"]
+    guest = trial.guest(network=trial.api.network("vlan"), qos_policy_id=policy)
+    # The server refuses this rule for a bound port of Nova's, without Placement.
+    trial.update(guest, device_owner="other")
+    add_qos_rule(trial, policy, "minimum_bandwidth_rule", min_kbps=1000)
+    trial.start(guest)
+    trial.expect(lambda: naming(trial, "pkt_mark"), "the rule has written no flow")
+
+
+@scenario(config=L2POPULATION)
+def other_host_leaves_while_the_agent_is_stopped(trial):
+    """another host's last port on a network is deleted while no agent runs"""
+
+    def tunnels():
+        return [
+            n for n in trial.switch.vsctl("list-ports", "br-tun").split() if "vx" in n
+        ]
+
+    trial.stage.forget_remote_ports()
+    before = tunnels()
+    (port,) = trial.stage.remote_ports(1)
+    trial.restart_agent()
+    trial.expect(lambda: len(tunnels()) > len(before), "there is no tunnel to the host")
+    trial.expect(lambda: naming(trial, port["mac_address"]), "its port has no flows")
+    with trial.agent_stopped():
+        trial.stage.forget_remote_ports()
+    trial.expect(lambda: tunnels() == before, "the tunnel port stays")
+
+
+@scenario(config=L2POPULATION, needs_table=True)
+def restart_with_many_ports_on_another_host(trial):
+    """the agent restarts while l2population has 200 addresses to send again"""
+
+    def known():
+        """The hosts of earlier scenarios have entries too."""
+        flows = "\n".join(trial.switch.dump("br-tun", "table=20"))
+        return sum(f"dl_dst={port['mac_address']}" in flows for port in ports)
+
+    trial.stage.forget_remote_ports()
+    ports = trial.stage.remote_ports(200)
+    trial.restart_agent()
+    trial.expect(lambda: known() == 200, "the other host's ports have no flows", 60)
+    counts = []
+
+    def has_logged(pattern):
+        counts.append(known())
+        return re.search(pattern, trial.agent.output())
+
+    with trial.agent_stopped(ready=False, sweep=False):
+        pass
+    trial.agent.wait_for(lambda: has_logged(COMPLETED), "the first iteration")
+    # Stock sweeps only at the end of an iteration that has work.
+    trial.api.update_port(trial.witness.id, name="after the restart")
+    trial.agent.wait_for(lambda: has_logged("Cleaning stale br-tun"), "the sweep")
+    trial.expect(lambda: min(*counts, known()) == 200, "addresses were lost", 0)
+    trial.stage.forget_remote_ports(at_once=True)
+    trial.expect_other_flows()
