@@ -1,9 +1,22 @@
-"""neutron-ovs-fix audit. It changes nothing, and imports nothing from Neutron.
+"""neutron-ovs-fix audit. It imports nothing from Neutron, and only fix/ changes a host.
 
-live, saved  gather a Snapshot, from the host or from files
-dumps        split saved text into flows and OVSDB rows
-snapshot     what one look at a switch shows
-judge        what in a Snapshot belongs to no live port (pure)
-findings     those leftovers by the port that left them, with the cure (pure)
-command      options and output
+Gathering
+  live, saved   a Snapshot, from this host or from each host in saved output
+  sources       each host's files, in folders and archives
+  dumps, text/  the flows and OVSDB rows in saved text
+  assembly      a Snapshot from those
+  cloud         what Neutron's API says about a host's ports
+Judging, all of it pure
+  snapshot      what one look at a switch shows
+  wiring        what the flows provide for each ofport and local VLAN
+  judge         the leftovers: what belongs to no live port, and whom it harms
+  health        the problems: what a live port or a bridge lacks
+  bindings      more problems: where the switch and the cloud disagree
+  survey        all of these for one look
+  findings      leftovers and problems by port, the worst first
+Acting and reporting
+  fix/          remove the leftovers
+  looks         the options and the looks that `audit` and `diagnose` share
+  table, tally  the report's rows, and its metrics
+  command       connects them
 """

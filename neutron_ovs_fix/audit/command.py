@@ -5,220 +5,209 @@ from __future__ import annotations
 import argparse
 import logging
 import time
-from typing import Any, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Container, Hashable, Iterator, Sequence
 
-from neutron_ovs_fix.audit import saved
-from neutron_ovs_fix.audit.findings import Finding, group
-from neutron_ovs_fix.audit.judge import Leftovers, judge
-from neutron_ovs_fix.audit.snapshot import Snapshot
+from neutron_ovs_fix.audit import looks, table
+from neutron_ovs_fix.audit.findings import Finding
+from neutron_ovs_fix.audit.fix.fixer import Fixer
+from neutron_ovs_fix.audit.survey import Survey
+from neutron_ovs_fix.audit.table import COLUMNS, LONG_COLUMNS
+from neutron_ovs_fix.audit.tally import Tally, run_gauges
 from neutron_ovs_fix.reporting import arguments, metrics
 from neutron_ovs_fix.reporting.progress import progress_line
 from neutron_ovs_fix.reporting.report import Report
 from neutron_ovs_fix.reporting.status import Failure, Status
 
+__all__ = ["COLUMNS", "LONG_COLUMNS", "POLLS_BETWEEN_LOOKS", "Audit"]
+
 LOG = logging.getLogger(__name__)
 
-_OWNER = ("Port", "MAC", "Address", "OFPort", "VLAN")
-COLUMNS = (*_OWNER, "Flows", "QoS Rows", "Stuck", "Cure")
-LONG_COLUMNS = (*_OWNER, "Kind", "Where", "Leftover")
 #: Time for an agent to notice a change and to act on it.
 POLLS_BETWEEN_LOOKS = 5
+_BACKUPS = "/var/lib/neutron-ovs-fix/removed"
 
 
 class Audit(Report):
-    """Find what departed ports left in Open vSwitch, on this host or in saved dumps.
+    """Find what is broken or left over in Open vSwitch, here or in saved dumps.
 
-    Changes nothing. Exits 0 if clean, 1 on findings, 2 if it could not tell.
+    Changes nothing without --fix. Exits 0 if clean, 1 if findings remain, 2 if it could
+    not tell.
     """
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = super().get_parser(prog_name)
+        wait = f"{POLLS_BETWEEN_LOOKS} of the agent's polling intervals"
+        looks.add_options(parser, getattr(self.app, "arguments", ()), wait)
         _add_options(parser)
         return parser
 
     def run(self, parsed_args: argparse.Namespace) -> int:
+        self._args = parsed_args
+        self._rows: list[table.Row] = []
         self._notes: list[tuple[int, str]] = []
-        self._counts: list[metrics.Gauge] = []
-        status = Status.UNKNOWN
+        self._tally = Tally()
+        status, counts = Status.UNKNOWN, []
         try:
-            status = Status(super().run(parsed_args))
+            status, counts = Status(super().run(parsed_args)), self._tally.gauges()
             return int(status)
         finally:
             # On stderr and after the rows, so that stdout is only the chosen format.
             for level, note in self._notes:
                 LOG.log(level, "%s", note)
             if parsed_args.metrics_file:
-                counts = [] if status is Status.UNKNOWN else self._counts
-                metrics.write(parsed_args.metrics_file, _run_gauges(status) + counts)
+                gauges = run_gauges("audit", status) + counts
+                metrics.write(parsed_args.metrics_file, gauges)
 
     def take_action(
         self, parsed_args: argparse.Namespace
     ) -> tuple[Sequence[str], list[Sequence[Any]]]:
-        if not parsed_args.dumps:
-            snapshot, leftovers = self._look_twice(parsed_args)
-        elif parsed_args.config or parsed_args.wait is not None:
-            raise Failure(
-                "Saved dumps take no --config-file, --config-dir or --wait."
-                " Repeat --config-file for each of the agent's files."
-            )
-        else:
-            snapshot = saved.read(parsed_args.dumps)
-            leftovers = judge(snapshot)
-
-        findings = group(leftovers)
-        self.status = Status.FOUND if findings else Status.CLEAN
-        if snapshot.damage:
-            self.status = Status.UNKNOWN
-        self._counts = _count_gauges(snapshot, leftovers, findings)
-        self._notes += _notes(snapshot, leftovers, findings, bool(parsed_args.dumps))
-        if parsed_args.long:
-            return LONG_COLUMNS, [row for f in findings for row in _long_rows(f)]
-        return COLUMNS, [
-            (*_owner(f), len(f.flows), len(f.rows), bool(f.stuck), f.cure)
-            for f in findings
-        ]
-
-    def _look_twice(self, args: argparse.Namespace) -> tuple[Snapshot, Leftovers]:
-        # Imported here, so that saved dumps can be read without oslo.config.
-        from neutron_ovs_fix.audit.live import Switch
-
-        switch = Switch(args.config, args.timeout)
-        snapshot = switch.look()
-        first = judge(snapshot)
-        if not first:
-            return snapshot, first
-        wait = args.wait
-        if wait is None:
-            wait = POLLS_BETWEEN_LOOKS * max(switch.polling_interval, 1)
-        LOG.debug("Looking again in %d s", wait)
+        if parsed_args.fix and parsed_args.dumps:
+            raise Failure("--fix works on this host, and takes no saved dumps.")
         talkative = self.app.options.verbose_level == 1
         with progress_line(self.app.stderr, talkative) as progress:
-            progress(f"Looking again in {wait} s")
-            time.sleep(wait)
-        snapshot = switch.look()
-        return snapshot, judge(snapshot).also_in(first)
+            self._looks = looks.Looks(parsed_args, progress)
+            if parsed_args.dumps:
+                self._audit_dumps()
+            else:
+                self._audit_this_host()
+        self.status = self._tally.status
+
+        several = len(self._tally.hosts) > 1
+        names = table.columns(parsed_args.long, several, parsed_args.fix)
+        is_chosen = parsed_args.columns or parsed_args.sort_columns
+        if parsed_args.formatter == "table" and not is_chosen:
+            names = table.without_empty(names, self._rows)
+        rows = table.worst_first(self._rows)
+        return names, [[row[name] for name in names] for row in rows]
+
+    def _audit_dumps(self) -> None:
+        notes, failure = [], None
+        for host, survey in self._looks.at_dumps():
+            if isinstance(survey, Failure):
+                failure = survey
+                self._tally.add_doubtful(host)
+                notes.append((host, logging.ERROR, str(survey)))
+                continue
+            found = self._looks.surveyor.findings(survey)
+            self._list(host, found)
+            self._count(host, survey, found)
+            notes += [(host, *note) for note in _notes(survey, found)]
+            del survey, found
+        several = len(self._tally.hosts) > 1
+        if failure and not several:
+            raise failure
+        for host, level, note in notes:
+            self._notes.append((level, f"{host}: {note}" if several else note))
+        if self._rows:
+            once = (
+                "Dumps are one look: a port that came or went meanwhile may be listed."
+            )
+            self._notes.append((logging.INFO, once))
+        if several:
+            self._notes.append((logging.INFO, self._tally.summary()))
+
+    def _audit_this_host(self) -> None:
+        switch, surveyor = self._looks.switch(), self._looks.surveyor
+        survey = self._looks.at(switch)
+        first_seen = time.monotonic()
+        if survey:
+            wait = self._args.wait
+            if wait is None:
+                wait = POLLS_BETWEEN_LOOKS * max(switch.polling_interval, 1)
+            self._looks.pause(wait)
+            survey = self._looks.at(switch).also_in(survey)
+        remaining = found = surveyor.findings(survey)
+        self._notes += _notes(survey, found)
+        if self._args.fix:
+            fixer = Fixer(
+                switch, surveyor.cloud, self._args.backup_dir, self._notes.append
+            )
+            self._tally.removed = fixer.removed
+            if fixer.fix(survey, found, first_seen, self._args.max_removals):
+                survey = self._looks.at(switch).also_in(survey)
+                remaining = surveyor.findings(survey)
+                self._notes += _doubts(survey)
+                self._notes.append((logging.INFO, f"Findings left: {len(remaining)}."))
+        left = {identity for finding in remaining for identity in finding.identities}
+        self._list(switch.host, found, left)
+        self._count(switch.host, survey, remaining)
+
+    def _list(
+        self, host: str, found: list[Finding], left: Container[Hashable] = ()
+    ) -> None:
+        """`left` has the identities of what --fix has not cured."""
+        for finding in found:
+            if self._args.long:
+                rows = [(row, {identity}) for identity, row in table.long_rows(finding)]
+            else:
+                parts = finding.identities if self._args.fix else set()
+                rows = [(table.short_row(finding), parts)]
+            for row, parts in rows:
+                stays = {part in left for part in parts}
+                fixed = "partly" if len(stays) > 1 else "no" if any(stays) else "yes"
+                self._rows.append({**row, "Host": host, "Fixed": fixed})
+
+    def _count(self, host: str, survey: Survey, found: list[Finding]) -> None:
+        if survey.snapshot.damage:
+            self._tally.add_doubtful(host)
+        else:
+            self._tally.add(host, _flows_read(survey), found)
 
 
-def _owner(finding: Finding) -> list[str]:
-    lists = finding.macs, finding.addresses, finding.ports, map(str, finding.vlans)
-    return [finding.name, *(",".join(values) for values in lists)]
-
-
-def _long_rows(finding: Finding) -> Iterator[Sequence[str]]:
-    owner = _owner(finding)
-    if finding.stuck:
-        yield (*owner, "stuck_row", "Interface", finding.stuck.name)
-    for stale in finding.flows:
-        kind = "port_flow" if stale.port_is_gone else "vlan_flow"
-        yield (*owner, kind, stale.bridge, str(stale.flow))
-    for orphan in finding.rows:
-        yield (*owner, "qos_row", orphan.row.table, orphan.row.uuid)
-
-
-def _notes(
-    snapshot: Snapshot, leftovers: Leftovers, findings: list[Finding], once: bool
-) -> Iterator[tuple[int, str]]:
+def _notes(survey: Survey, found: list[Finding]) -> Iterator[tuple[int, str]]:
+    snapshot = survey.snapshot
     bridges = ", ".join(sorted({bridge.name for bridge in snapshot.bridges}))
     yield (
         logging.INFO,
-        f"Read {_flows_read(snapshot)} flows ({bridges}) and"
-        f" {len(snapshot.interfaces)} interfaces. Findings: {len(findings)}.",
+        f"Read {_flows_read(survey)} flows ({bridges}) and"
+        f" {len(snapshot.interfaces)} interfaces. Findings: {len(found)}.",
     )
-    if findings and once:
+    if survey.answer and not survey.answer.agent_is_alive:
         yield (
-            logging.INFO,
-            "Dumps are one look: a port that came or went between them may be listed.",
+            logging.WARNING,
+            f"The cloud counts the agent on {survey.answer.host} dead.",
         )
-    for gap in snapshot.gaps:
+    for gap in survey.gaps:
         yield logging.WARNING, gap
-    if not leftovers.knows_vlans:
-        yield logging.WARNING, "Not checked: local VLANs. Add `ovs-vsctl list Port`."
-    for line in snapshot.damage:
+    yield from _doubts(survey)
+
+
+def _doubts(survey: Survey) -> Iterator[tuple[int, str]]:
+    for line in survey.snapshot.damage:
         yield logging.ERROR, line
-    if snapshot.damage:
+    if survey.snapshot.damage:
         yield logging.ERROR, "So the result may be wrong or incomplete."
 
 
-def _flows_read(snapshot: Snapshot) -> int:
-    return sum(len(bridge.flows) for bridge in snapshot.bridges)
-
-
-def _run_gauges(status: Status) -> list[metrics.Gauge]:
-    return [
-        metrics.Gauge(
-            "audit_status",
-            "Exit code of the last run: 0 clean, 1 findings, 2 unknown.",
-            {(): int(status)},
-        ),
-        metrics.Gauge(
-            "audit_last_run_timestamp_seconds", "When it ended.", {(): time.time()}
-        ),
-    ]
-
-
-def _count_gauges(
-    snapshot: Snapshot, leftovers: Leftovers, findings: list[Finding]
-) -> list[metrics.Gauge]:
-    port_flows = sum(stale.port_is_gone for stale in leftovers.flows)
-    kinds = {
-        "port_flow": port_flows,
-        "vlan_flow": len(leftovers.flows) - port_flows,
-        "qos_row": len(leftovers.rows),
-        "stuck_row": len(leftovers.stuck),
-    }
-    return [
-        metrics.Gauge("audit_findings", "Rows of the report.", {(): len(findings)}),
-        metrics.Gauge(
-            "audit_leftovers",
-            "Flows and OVSDB rows that belong to no live port.",
-            {(kind,): count for kind, count in kinds.items()},
-            ["kind"],
-        ),
-        metrics.Gauge("audit_flows", "Flows read.", {(): _flows_read(snapshot)}),
-    ]
+def _flows_read(survey: Survey) -> int:
+    return sum(len(bridge.flows) for bridge in survey.snapshot.bridges)
 
 
 def _add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "dumps",
-        nargs="*",
-        metavar="<dump>",
-        help="saved output of `ovs-ofctl dump-flows` and `ovs-vsctl list Interface`:"
-        " files, - for standard input, or an unpacked sosreport (default: this host)",
-    )
-    parser.add_argument(
         "--long",
         action="store_true",
-        help="one row for each flow or OVSDB row, not for each port",
+        help="one row for each flow, OVSDB row or problem, not for each port",
     )
-    parser.add_argument(
-        "--metrics-file",
-        type=arguments.not_empty,
-        metavar="<file>",
-        help="write Prometheus textfile metrics, also when the run fails",
+    fix = parser.add_argument_group("curing this host")
+    fix.add_argument(
+        "--fix",
+        action="store_true",
+        help="remove leftover flows and QoS rows, and the rows of ports that the cloud"
+        " confirms to be deleted",
     )
-    host = parser.add_argument_group("this host")
-    for option, metavar in (("--config-file", "<file>"), ("--config-dir", "<folder>")):
-        host.add_argument(
-            option,
-            action="append",
-            default=[],
-            dest="config",
-            type=f"{option}={{}}".format,
-            metavar=metavar,
-            help="as given to the agent (repeatable)",
-        )
-    host.add_argument(
-        "--wait",
-        type=arguments.whole_number(0),
-        metavar="<seconds>",
-        help="time between the two looks"
-        f" (default: {POLLS_BETWEEN_LOOKS} of the agent's polling intervals)",
-    )
-    host.add_argument(
-        "--timeout",
+    fix.add_argument(
+        "--max-removals",
         type=arguments.whole_number(1),
-        default=60,
-        metavar="<seconds>",
-        help="give up if Open vSwitch takes longer to answer (default: %(default)s)",
+        default=100,
+        metavar="<findings>",
+        help="cure no more findings in one run, the worst first (default: %(default)s)",
+    )
+    fix.add_argument(
+        "--backup-dir",
+        type=lambda text: Path(arguments.not_empty(text)),
+        default=_BACKUPS,
+        metavar="<folder>",
+        help="where each run saves what it removes (default: %(default)s)",
     )

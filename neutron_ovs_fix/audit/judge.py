@@ -1,19 +1,17 @@
-"""What in a snapshot belongs to no live port."""
+"""What in a snapshot belongs to no live port, and which live ports it harms."""
 
 from __future__ import annotations
 
 import collections
-from typing import Hashable, Iterator, NamedTuple
+import functools
+from typing import Hashable, Iterable, Iterator, NamedTuple
 
 from neutron_ovs_fix.audit.snapshot import Interface, QosRow, Snapshot
+from neutron_ovs_fix.audit.wiring import FILTERED, Wiring
 from neutron_ovs_fix.core.reading import DEAD_VLAN
-from neutron_ovs_fix.flows.claims import Claim, Role, claims
+from neutron_ovs_fix.flows.claims import Claim
 from neutron_ovs_fix.flows.parser import Flow, PortRef
 
-_TUNNELS = {"vxlan", "gre", "ip6gre", "geneve"}
-_TRUNK_BRIDGE = "tbr-"
-#: Patch ports that Neutron puts on its other bridges.
-_NOT_ON_BR_INT = ("patch-int", "phy-", "tpt-", "spt-")
 _NEUTRON_QOS = {"bandwidth_limit", "minimum_bandwidth"}
 
 
@@ -23,6 +21,8 @@ class StaleFlow(NamedTuple):
     claim: Claim
     #: If false, it is only the flow's local VLAN that has no port.
     port_is_gone: bool
+    #: The live ports that get its traffic, or lose their own to it.
+    victims: tuple[Interface, ...] = ()
 
     @property
     def identity(self) -> Hashable:
@@ -58,116 +58,195 @@ class Leftovers(NamedTuple):
         )
 
 
-def judge(snapshot: Snapshot) -> Leftovers:
-    claimed = [
-        (bridge, list(claims(bridge.role, bridge.flows))) for bridge in snapshot.bridges
-    ]
-    ports = _LivePorts(snapshot)
-    for bridge, flows in claimed:
-        if bridge.role is Role.INTEGRATION:
-            for _flow, claim in flows:
-                ports.learn(claim)
+def judge(snapshot: Snapshot, wiring: Wiring | None = None) -> Leftovers:
+    stuck = [i for i in snapshot.interfaces if i.ofport == -1 and not i.is_stopped]
+    if not snapshot.has_all_ports:
+        return Leftovers([], [], stuck, knows_vlans=True)
+    wiring = wiring or Wiring(snapshot)
+    ports = _LivePorts(snapshot, wiring)
     vlans = ports.vlans()
 
-    stale = {}  # Dumps of one bridge may overlap.
-    for bridge, flows in claimed:
-        for flow, claim in flows:
-            gone = ports.is_gone(claim)
+    stale = {found.identity: found for found in _into_other_networks(wiring)}
+    for bridge, flows, claims in wiring.claimed:
+        for flow, claim in zip(flows, claims):
+            gone = snapshot.has_ofports and ports.is_gone(claim)
             unused = vlans is not None and claim.vlan not in vlans
             if gone or (unused and claim.port is None and claim.vlan):
-                found = StaleFlow(bridge.name, flow, claim, gone)
-                stale[found.identity] = found
-    stuck = [
-        interface
-        for interface in snapshot.interfaces
-        if interface.ofport == -1
-        and interface.port_id
-        and (
-            _may_be_on(snapshot.integration_bridge, interface)
-            or (interface.place.bridge or "").startswith(_TRUNK_BRIDGE)
-        )
-    ]
-    rows = list(_orphans(snapshot))
-    return Leftovers(list(stale.values()), rows, stuck, vlans is not None)
+                victims = ports.victims(flow, claim) if gone else ()
+                found = StaleFlow(bridge.name, flow, claim, gone, victims)
+                stale[found.identity] = found  # Dumps of one bridge may overlap.
+    stopped = [interface for interface in snapshot.interfaces if interface.is_stopped]
+    waiting = {found.identity for found in waiting_for(stopped, stale.values())}
+    left = [found for identity, found in stale.items() if identity not in waiting]
+    return Leftovers(left, list(_orphans(snapshot)), stuck, vlans is not None)
 
 
-def _may_be_on(bridge: str, interface: Interface) -> bool:
-    if interface.place.bridge:
-        return interface.place.bridge == bridge
-    return not (interface.type in _TUNNELS or interface.name.startswith(_NOT_ON_BR_INT))
+def waiting_for(
+    rows: Iterable[Interface], flows: Iterable[StaleFlow]
+) -> Iterator[StaleFlow]:
+    """The flows that the guests of these rows have left, as far as they harm nobody.
+
+    Stock keeps such a row's tag. If the device returns before the agent has noticed,
+    only these flows keep unfiltered traffic from it.
+    """
+    macs = {row.mac for row in rows if row.mac and row.is_open}
+    gone = [stale for stale in flows if stale.port_is_gone] if macs else []
+    ofports = {stale.claim.port for stale in gone if stale.claim.mac in macs}
+    ofports -= {None, *(stale.claim.port for stale in gone if stale.victims)}
+    for stale in gone:
+        port, mac = stale.claim.port, stale.claim.mac
+        if port in ofports or (port is None and mac in macs):
+            yield stale
+
+
+def _into_other_networks(wiring: Wiring) -> Iterator[StaleFlow]:
+    """Flows that lead an earlier network's traffic into a VLAN that is in use again."""
+    members = collections.defaultdict(list)
+    for interface in wiring.wired.values():
+        place = interface.place
+        if place.segment and place.tag and place.tag == place.noted_tag:
+            members[place.tag].append(interface)
+    for vlan, interfaces in members.items():
+        own = {i.place.segment.number for i in interfaces if i.place.segment}
+        ways = wiring.ways_in.get(vlan, [])
+        # Without the right flow beside it, it may be the rows that are out of date.
+        if any(way.segment in own for way in ways):
+            victims = tuple(interfaces)
+            for bridge, flow in (way for way in ways if way.segment not in own):
+                yield StaleFlow(bridge.name, flow, Claim(vlan=vlan), False, victims)
 
 
 class _LivePorts:
     """The integration bridge's ports, and what its flows add to their description."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._interfaces = [
-            interface
-            for interface in snapshot.interfaces
-            if interface.ofport != -1
-            and _may_be_on(snapshot.integration_bridge, interface)
-        ]
-        #: Our agent keeps a network's flows for as long as it has a parked port.
-        self._held = set(filter(None, (i.place.held_vlan for i in snapshot.interfaces)))
-        self._macs = {interface.mac for interface in self._interfaces}
-        self._numbers = {i.name: i.ofport for i in self._interfaces if i.ofport}
+    def __init__(self, snapshot: Snapshot, wiring: Wiring) -> None:
+        self._snapshot, self._wiring = snapshot, wiring
+        self._by_mac = {i.mac: i for i in wiring.wired.values() if i.mac}
         #: Each ofport's own MAC. It has several if the rows' bridges are unknown.
-        self._own: dict[PortRef, set[str]] = {}
-        for interface in self._interfaces:
+        self._holders: dict[PortRef, set[str]] = {}
+        for interface in wiring.live:
             if interface.ofport:
-                macs = self._own.setdefault(interface.ofport, set())
+                macs = self._holders.setdefault(interface.ofport, set())
                 macs.update(filter(None, [interface.mac]))
-        self._permitted: dict[PortRef, set[str]] = collections.defaultdict(set)
-        self._wired_on: dict[PortRef, set[int]] = collections.defaultdict(set)
+        #: The ofports whose rows were given without their MACs.
+        self._nameless = {i.ofport for i in wiring.live if not i.has_ids}
+        self._has_permits = any(seat.permitted for seat in wiring.seats.values())
+        #: The verdicts so far. A port has dozens of flows, and few different claims.
+        self._verdicts: dict[Hashable, bool] = {}
+        self._macs = {interface.mac for interface in wiring.live}
+        for port, seat in wiring.seats.items():
+            self._macs.update(
+                m for m in seat.by_mac if not self._is_gone(port, m, None)
+            )
+        self._macs.update(self._routed())
 
-    def _number(self, port: PortRef) -> PortRef:
-        return self._numbers.get(port, port) if isinstance(port, str) else port
-
-    def learn(self, claim: Claim) -> None:
-        if claim.port is None:
-            return
-        port = self._number(claim.port)
-        if claim.permits and claim.mac:
-            self._permitted[port].add(claim.mac)
-        if claim.vlan and (not claim.mac or claim.mac in self._own.get(port, ())):
-            self._wired_on[port].add(claim.vlan)
+    def _routed(self) -> Iterator[str | None]:
+        """DVR delivers to address pairs too, with flows that claim no MAC."""
+        for _bridge, flows, claims in self._wiring.claimed:
+            for flow, claim in zip(flows, claims):
+                if not claim.is_vif and claim.port and not self.is_gone(claim):
+                    yield flow.destination_mac
 
     def is_gone(self, claim: Claim) -> bool:
         if claim.port is None:
-            return claim.mac is not None and claim.mac not in self._macs
-        port = self._number(claim.port)
-        if isinstance(port, str):
-            return False  # ovs-ofctl has a name only for a port that exists.
-        if port not in self._own:
-            return True
-        own, permitted = self._own[port], self._permitted.get(port, set())
-        if not claim.is_vif or claim.mac in own:
+            if claim.mac is None or claim.mac in self._macs:
+                return False
+            # A row whose MAC is unknown may be the one, unless that left its ofport.
+            return self._knows_all_macs or claim.mac in self._seated_macs
+        port = self._wiring.number(claim.port)
+        if port not in self._holders:
+            return isinstance(port, int)  # ovs-ofctl names only a port that exists.
+        if not claim.is_vif:
             return False
-        # The number is in use, but perhaps no longer by the port of this flow.
-        if not own or (permitted and own.isdisjoint(permitted)):
-            return True
+        key = port, claim.mac, claim.vlan
+        if key not in self._verdicts:
+            self._verdicts[key] = self._is_gone(*key)
+        return self._verdicts[key]
+
+    @functools.cached_property
+    def _knows_all_macs(self) -> bool:
+        return all(i.has_ids or not i.is_neutrons for i in self._wiring.live)
+
+    @functools.cached_property
+    def _seated_macs(self) -> set[str]:
+        return {mac for seat in self._wiring.seats.values() for mac in seat.by_mac}
+
+    def _is_gone(self, port: PortRef, mac: str | None, vlan: int | None) -> bool:
+        """The number may be in use, but no longer by the port of this flow."""
+        if port not in self._holders:
+            return isinstance(port, int)
+        if not self._snapshot.has_all_flows:
+            return False
+        own, seat = self._holders[port], self._wiring.seats[port]
+        wired = self._wiring.wired.get(port)
+        if wired and seat.vlan and wired.place.tag in (None, seat.vlan):
+            # The port's way in is for one local VLAN, and this flow is for another.
+            vlans = {vlan} if vlan else seat.vlans.get(mac, ()) if mac else ()
+            if vlans and seat.vlan not in vlans and (wired.place.tag or mac not in own):
+                return True
+        if mac in own:
+            return False
+        if port not in self._nameless:
+            if not own or (seat.permitted and own.isdisjoint(seat.permitted)):
+                return True
+            if mac and wired and wired.pairs is not None:
+                return mac not in wired.pairs
+        elif not seat.permitted:
+            return False
+        is_its_own = seat.steps & FILTERED and not seat.by_mac.keys().isdisjoint(own)
+        if is_its_own and not seat.permitted:
+            return False  # It has lost the flows that would name its address pairs.
         # In a dump without the tables that permit them, an address pair cannot be told.
-        return bool(claim.mac and self._permitted and claim.mac not in permitted)
+        return bool(mac and self._has_permits and mac not in seat.permitted)
+
+    def victims(self, flow: Flow, claim: Claim) -> tuple[Interface, ...]:
+        if claim.port is None:
+            return ()
+        holder = self._wiring.wired.get(self._wiring.number(claim.port))
+        if holder:
+            is_its_own = claim.mac is not None and claim.mac == holder.mac
+            return () if is_its_own else (self._with_its_vlan(holder),)
+        # The port has moved to another ofport, and its traffic goes to the old one.
+        moved = self._by_mac.get(flow.destination_mac or "")
+        is_diverted = moved and claim.vlan in (moved.place.vlans or {claim.vlan})
+        return (moved,) if moved and is_diverted else ()
+
+    def _with_its_vlan(self, row: Interface) -> Interface:
+        vlan = self._wiring.vlan_of(row)
+        if row.place.vlans or not vlan:
+            return row
+        return row._replace(place=row.place._replace(vlans=frozenset({vlan})))
 
     def vlans(self) -> set[int] | None:
         """The local VLANs in use, or None if a Neutron port's is unknown."""
-        used = {DEAD_VLAN, *self._held}
-        for interface in self._interfaces:
+        used = {DEAD_VLAN}
+        for interface in self._snapshot.interfaces:
+            # An agent keeps a network's flows for as long as it has a stopped guest.
+            used.update(filter(None, [interface.place.held_vlan]))
+            used.update(interface.place.vlans or () if interface.is_stopped else ())
+        for interface in self._wiring.live:
+            known = self._wiring.seat_of(interface).vlans
+            flows = {*known.get(None, ()), *known.get(interface.mac, ())}
             vlans = interface.place.vlans
-            if not vlans and interface.ofport in self._wired_on:
-                vlans = frozenset(self._wired_on[interface.ofport])
-            if vlans is None and interface.port_id:
+            if not vlans and flows:
+                vlans = frozenset(flows)
+            if vlans is None and (interface.port_id or interface.is_neutrons):
                 return None
             used.update(vlans or ())
         return used
 
 
 def _orphans(snapshot: Snapshot) -> Iterator[OrphanRow]:
-    live = [interface for interface in snapshot.interfaces if interface.ofport != -1]
+    live = [i for i in snapshot.interfaces if i.ofport != -1 or i.is_stopped]
     names = {name for i in live for name in (i.name, i.port_id)}
+    starts = {(i.id_or_start or "")[:10] for i in live if not i.has_ids}
     attached = {interface.place.qos for interface in live}
     owners = {row.uuid: _owner(row) for row in snapshot.qos_rows}
-    unowned = {id_ for id_, owner in owners.items() if owner and owner not in names}
+    unowned = {
+        id_
+        for id_, owner in owners.items()
+        if owner and owner not in names and owner[:10] not in starts
+    }
     # One QoS row holds every port's minimum-bandwidth Queue, and names no port.
     orphans = {
         row.uuid: row

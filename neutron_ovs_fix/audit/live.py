@@ -1,4 +1,4 @@
-"""A snapshot of this host, taken with the two programs that rootwrap allows."""
+"""This host's switch, through the two programs that rootwrap allows."""
 
 from __future__ import annotations
 
@@ -7,21 +7,28 @@ import json
 import os
 import shlex
 import signal
+import socket
 import subprocess
 import tempfile
-from typing import IO, Any, Iterator, Sequence
+from typing import IO, Any, ContextManager, Iterator, Mapping, Sequence
 
 from oslo_config import cfg
 
 from neutron_ovs_fix import stock
 from neutron_ovs_fix.audit import dumps, snapshot
 from neutron_ovs_fix.audit.snapshot import Bridge, Snapshot, Tables
+from neutron_ovs_fix.audit.text import cells
 from neutron_ovs_fix.flows.claims import Role
 from neutron_ovs_fix.flows.parser import Flow
 from neutron_ovs_fix.reporting.status import Failure
 
 #: The agent's options that matter here, with Neutron's defaults.
 _OPTIONS = {
+    "DEFAULT": [cfg.StrOpt("host")],
+    "securitygroup": [
+        cfg.StrOpt("firewall_driver"),
+        cfg.BoolOpt("enable_security_group", default=True),
+    ],
     "ovs": [
         cfg.StrOpt("integration_bridge", default="br-int"),
         cfg.StrOpt("tunnel_bridge", default="br-tun"),
@@ -37,17 +44,21 @@ _OPTIONS = {
 }
 #: Neutron names its end of the link to a physical bridge like this.
 _PHYSICAL_PEER = "phy-"
+_VERSIONS = ("-O", "OpenFlow10,OpenFlow13")
 
 
 class Switch:
     def __init__(self, config_arguments: Sequence[str], timeout: int) -> None:
         conf = cfg.ConfigOpts()
         for group, options in _OPTIONS.items():
-            conf.register_opts(options, group)
+            conf.register_opts(options, None if group == "DEFAULT" else group)
         try:
             conf(list(config_arguments), project="neutron", prog=stock.SCRIPT)
             self._ovs = dict(conf.ovs)
             self.polling_interval: int = conf.agent.polling_interval
+            #: The name under which the agent reports.
+            self.host: str = conf.host or socket.gethostname()
+            self._has_firewall = _has_firewall(conf.securitygroup)
             helper = shlex.split(conf.agent.root_helper)
         except (cfg.Error, OSError, ValueError) as error:
             raise Failure(f"Cannot read the agent's configuration: {error}") from error
@@ -55,7 +66,7 @@ class Switch:
         self._timeout = timeout
 
     def look(self) -> Snapshot:
-        layout = self._interfaces(self._tables())
+        layout = self.interfaces()
         integration = self._ovs["integration_bridge"]
         roles = {
             i.place.bridge: Role.PHYSICAL
@@ -78,33 +89,39 @@ class Switch:
         ]
         # Rows after flows, so that no flow is newer than the row of its port.
         tables = self._tables()
+        interfaces = snapshot.interfaces(tables, snapshot.placements(tables))
+        snapshot.refuse_ovn(bridges, interfaces)
+        unread = found.damage + found.remarks
         return Snapshot(
             integration,
             bridges,
-            self._interfaces(tables),
+            interfaces,
             snapshot.qos_rows(tables),
-            damage=[f"Not read: {line}" for line in found.damage + found.remarks],
+            damage=[f"Not read: {line}" for line in unread],
+            has_all_flows=not unread,
+            is_live=True,
+            has_firewall=self._has_firewall,
         )
 
-    @staticmethod
-    def _interfaces(tables: Tables) -> list[snapshot.Interface]:
+    def interfaces(self) -> list[snapshot.Interface]:
+        tables = self._tables()
         return snapshot.interfaces(tables, snapshot.placements(tables))
 
-    def _flows(self, bridge: str, found: dumps.Dumps) -> list[Flow]:
-        found.sections.clear()
-        arguments = ["-O", "OpenFlow10,OpenFlow13", "dump-flows", bridge]
-        with self._run("ovs-ofctl", arguments, self._as_root) as output:
-            found.read(f"ovs-ofctl dump-flows {bridge}", output)
-        return [flow for section in found.sections for flow in section.flows]
+    def flow_lines(self, bridge: str) -> list[str]:
+        """As ovs-ofctl prints them, with each flow's cookie and age."""
+        with self._ofctl("dump-flows", bridge) as output:
+            lines = output.read().decode(errors="replace").splitlines()
+        return [line.strip() for line in lines if "actions=" in line]
 
-    def _tables(self) -> Tables:
-        """All in one transaction, which holds nothing but selects."""
-        selects = [
-            {"op": "select", "table": table, "where": [], "columns": columns}
-            for table, columns in snapshot.COLUMNS.items()
-        ]
+    def delete_flows(self, bridge: str, matches: Sequence[str]) -> None:
+        """Delete each flow that has exactly one of these matches."""
+        with self._ofctl("--strict", "del-flows", bridge, "-", text="\n".join(matches)):
+            pass
+
+    def transact(self, operations: Sequence[Any]) -> list[Any]:
+        """The results of one OVSDB transaction. One that has failed has an `error`."""
         connection = self._ovs["ovsdb_connection"]
-        arguments = ["transact", connection, json.dumps(["Open_vSwitch", *selects])]
+        arguments = ["transact", connection, json.dumps(["Open_vSwitch", *operations])]
         if connection.startswith("ssl:"):
             arguments[:0] = [
                 f"--private-key={self._ovs['ssl_key_file']}",
@@ -115,20 +132,47 @@ class Switch:
         with self._run("ovsdb-client", arguments, helper) as output:
             reply = output.read()
         try:
-            results = json.loads(reply)
-            return {
-                table: [
-                    {column: _value(cell) for column, cell in row.items()}
-                    for row in results[index]["rows"]
-                ]
-                for index, table in enumerate(snapshot.COLUMNS)
-            }
-        except (ValueError, LookupError, TypeError) as error:
+            return list(json.loads(reply))
+        except (ValueError, TypeError) as error:
             raise Failure(f"OVSDB at {connection} answered {reply[:200]!r}") from error
+
+    def select(self, columns: Mapping[str, Sequence[str]]) -> Tables:
+        """These columns of each table, or with none all, in OVSDB's own notation."""
+        selects = []
+        for table, names in columns.items():
+            only = {"columns": names} if names else {}
+            selects.append({"op": "select", "table": table, "where": [], **only})
+        results = self.transact(selects)
+        try:
+            return {table: results[n]["rows"] for n, table in enumerate(columns)}
+        except (LookupError, TypeError) as error:
+            raise Failure(f"OVSDB answered {str(results)[:200]}") from error
+
+    def _tables(self) -> Tables:
+        return {
+            table: [
+                {column: cells.from_json(cell) for column, cell in row.items()}
+                for row in rows
+            ]
+            for table, rows in self.select(snapshot.COLUMNS).items()
+        }
+
+    def _flows(self, bridge: str, found: dumps.Dumps) -> list[Flow]:
+        found.sections.clear()
+        with self._ofctl("dump-flows", bridge) as output:
+            found.read(f"ovs-ofctl dump-flows {bridge}", output)
+        return [flow for section in found.sections for flow in section.flows]
+
+    def _ofctl(self, *arguments: str, text: str = "") -> ContextManager[IO[bytes]]:
+        return self._run("ovs-ofctl", [*_VERSIONS, *arguments], self._as_root, text)
 
     @contextlib.contextmanager
     def _run(
-        self, program: str, arguments: Sequence[str], helper: Sequence[str]
+        self,
+        program: str,
+        arguments: Sequence[str],
+        helper: Sequence[str],
+        text: str = "",
     ) -> Iterator[IO[bytes]]:
         # The program keeps its own time: behind sudo, we could not end it.
         command = [*helper, program, f"--timeout={self._timeout}", *arguments]
@@ -137,7 +181,7 @@ class Switch:
             try:
                 done = subprocess.run(
                     command,
-                    stdin=subprocess.DEVNULL,
+                    input=text.encode(),
                     stdout=output,
                     stderr=subprocess.PIPE,
                     check=False,
@@ -156,13 +200,10 @@ class Switch:
             yield output
 
 
-def _value(cell: Any) -> Any:
-    """From RFC 7047's notation to that of a Row."""
-    kind, content = cell if isinstance(cell, list) else ("atom", cell)
-    if kind == "map":
-        return {_atom(key): _atom(value) for key, value in content}
-    return [_atom(atom) for atom in (content if kind == "set" else [cell])]
-
-
-def _atom(atom: Any) -> str:
-    return str(atom[1] if isinstance(atom, list) else atom)
+def _has_firewall(options: Any) -> bool | None:
+    """None if the files that were given do not name the driver."""
+    driver = options.firewall_driver
+    if not driver:
+        return None
+    is_ours = driver == "openvswitch" or driver.endswith(".OVSFirewallDriver")
+    return bool(is_ours and options.enable_security_group)

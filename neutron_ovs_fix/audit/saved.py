@@ -1,139 +1,131 @@
-"""A snapshot from saved output: files, standard input, or a sosreport's folder."""
+"""The hosts in saved output, one at a time, so that only one is in memory."""
 
 from __future__ import annotations
 
-import re
-import sys
-from pathlib import Path
-from typing import Iterator, Sequence
+import itertools
+from typing import Iterator, NamedTuple, Sequence
 
-from neutron_ovs_fix.audit import dumps, snapshot
-from neutron_ovs_fix.audit.snapshot import Bridge, Snapshot
-from neutron_ovs_fix.flows.claims import Role, roles
+from neutron_ovs_fix.audit import dumps, sources
+from neutron_ovs_fix.audit.assembly import assemble, is_whole
+from neutron_ovs_fix.audit.snapshot import Snapshot
+from neutron_ovs_fix.audit.sources import STDIN, File, Group
+from neutron_ovs_fix.audit.text.lines import NotText
+from neutron_ovs_fix.flows import parser
 from neutron_ovs_fix.reporting.status import Failure
 
-STDIN = "-"
-_USUAL_NAMES = {Role.INTEGRATION: "br-int", Role.TUNNEL: "br-tun"}
-# sos names each file after its command.
-_SOS_FOLDER = "sos_commands/openvswitch"
-_SOS_FLOWS = re.compile(r"ovs-ofctl_(?:.*_)??dump-flows_(.+)")
-_SOS_ROWS = re.compile(
-    r"ovs-vsctl_(?:.*_)?(show|list_(interface|port|bridge|qos|queue))", re.I
-)
-_BRIDGE_IN_NAME = re.compile(r"(?<![a-z])br-[a-z0-9-]*[a-z0-9]")
+__all__ = ["STDIN", "Host", "hosts", "read"]
+
+
+class Host(NamedTuple):
+    name: str
+    #: Or why there is none.
+    snapshot: Snapshot | Failure
 
 
 def read(paths: Sequence[str]) -> Snapshot:
-    found = dumps.Dumps()
+    """The snapshot of the one host that the paths are of."""
+    first, *others = itertools.islice(hosts(paths), 2)
+    if others:
+        raise Failure(f"{first.name} and {others[0].name} are two hosts.")
+    if isinstance(first.snapshot, Failure):
+        raise first.snapshot
+    return first.snapshot
+
+
+def hosts(paths: Sequence[str]) -> Iterator[Host]:
+    """Never none. A folder or an archive is a host or more, and the files are one."""
+    paths = list(dict.fromkeys(paths))
+    named = [sources.single_file(p) for p in paths if sources.is_a_single_file(p)]
+    places = [path for path in paths if not sources.is_a_single_file(path)]
+    # Beside a single folder, files add what that lacks.
+    extra = named if len(places) == 1 else []
+    if named and not extra:
+        yield from _hosts_in(Group(named[0].name, named), are_named=True)
+    for place in places:
+        count = 0
+        for group in sources.groups(place):
+            if extra and not group.failure:
+                group, extra = group._replace(files=group.files + extra), []
+            for host in _hosts_in(group, are_named=False):
+                count += 1
+                yield host
+                del host
+        if not count:
+            message = f"{place} has no dump, nor files named as a sosreport does."
+            yield Host(place, Failure(message))
+
+
+def _hosts_in(group: Group, are_named: bool) -> Iterator[Host]:
+    """In a folder, files that are no dumps are passed over."""
+    parser.forget()
+    if group.failure:
+        yield Host(group.name, group.failure)
+        return
+    together = dumps.Dumps()
+    #: A file that is a whole host. It stands alone if there is another like it.
+    held: tuple[str, dumps.Dumps] | None = None
+    several = False
     try:
-        files = list(dict.fromkeys(name for path in paths for name in _files(path)))
-        sizes = (Path(name).stat().st_size for name in files if name != STDIN)
-        if sum(sizes) > dumps.MAX_BYTES:
-            raise dumps.too_large()
-        for name in files:
-            if name == STDIN:
-                found.read("(standard input)", sys.stdin.buffer)
-            else:
-                with open(name, "rb") as stream:
-                    found.read(name, stream)
-    except OSError as error:
-        raise Failure(f"Cannot read {error.filename}: {error.strerror}") from error
-    return _assemble(found)
-
-
-def _files(path: str) -> Iterator[str]:
-    folder = Path(path)
-    if path == STDIN or not folder.is_dir():
-        yield path
+        for file, found in _read_files(group, are_named):
+            if group.is_a_report or not is_whole(found):
+                together.add(found)
+                continue
+            if held:
+                several = True
+                yield _host(*held)
+            held = file.base, found
+        if held and several:
+            yield _host(*held)
+        elif held:
+            together.add(held[1])
+    except Failure as failure:
+        yield Host(group.name, failure)
         return
-    if (folder / _SOS_FOLDER).is_dir():
-        folder /= _SOS_FOLDER
-    chosen = {}
-    for file in sorted(folder.iterdir()):
-        flows = _SOS_FLOWS.fullmatch(file.name)
-        # It dumps a bridge once for each OpenFlow version, and some of these fail.
-        if flows and (flows[1] not in chosen or _is_a_reply(file)):
-            chosen[flows[1]] = file
-        elif _SOS_ROWS.fullmatch(file.name):
-            yield str(file)
-    if not chosen:
-        raise Failure(
-            f"{folder} has no ovs-ofctl_dump-flows_* file, as a sosreport does."
-            " Name the files instead."
-        )
-    yield from map(str, chosen.values())
+    parts = _by_remote_shell(together)
+    for name, part in parts.items():
+        yield _host(name, part)
+    if not together.is_empty or (are_named and not parts and not several):
+        yield _host(group.name, together, group.is_a_report)
 
 
-def _is_a_reply(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return b"_FLOW reply" in stream.readline(200)
+def _read_files(group: Group, are_named: bool) -> Iterator[tuple[File, dumps.Dumps]]:
+    if any(file.size > dumps.MAX_BYTES for file in group.files):
+        raise dumps.too_large()
+    dumped = set()
+    for file in group.files:
+        flows = sources.SOS_FLOWS.fullmatch(file.base) if group.is_a_report else None
+        # sos dumps a bridge once for each OpenFlow version, and some of these fail.
+        if flows and flows[1] in dumped:
+            continue
+        found = dumps.Dumps()
+        try:
+            with file.open() as stream:
+                found.read(file.name, stream)
+        except sources.READ_ERRORS as error:
+            raise sources.cannot_read(file.name, error) from error
+        except NotText:
+            if are_named or group.is_a_report:
+                raise
+            continue
+        if flows and found.sections:
+            dumped.add(flows[1])
+        if are_named or not found.is_empty or found.hosts:
+            yield file, found
 
 
-def _assemble(found: dumps.Dumps) -> Snapshot:
-    places = snapshot.placements(found.tables)
-    for name, shown in found.shown.items():
-        places[name] = places.get(name, shown)._replace(bridge=shown.bridge)
-    interfaces = snapshot.interfaces(found.tables, places)
-    bridges = [_bridge(section) for section in found.sections]
-    _require_whole(found, interfaces)
-
-    integration = {b.name for b in bridges if b.role is Role.INTEGRATION}
-    if len(integration) > 1:
-        raise Failure(
-            f"{' and '.join(sorted(integration))} each look like an integration bridge."
-            " Audit one host at a time."
-        )
-    name = next(iter(integration), _USUAL_NAMES[Role.INTEGRATION])
-    known = {place.bridge for place in places.values()} - {None}
-    if known and name not in known:
-        raise Failure(
-            f"The switch has no bridge {name}. Put the command that dumped the"
-            " integration bridge above its flows."
-        )
-    damage = [f"Not read: {line}" for line in found.damage]
-    if not integration:
-        damage.append("No flows of the integration bridge were given.")
-    unlisted = found.shown.keys() - {interface.name for interface in interfaces}
-    if unlisted:
-        damage.append(f"`show` has {min(unlisted)}, but `list Interface` does not.")
-    gaps = [f"Skipped as prose: {remark}" for remark in found.remarks]
-    qos_rows = snapshot.qos_rows(found.tables)
-    if not qos_rows:
-        gaps.append("No rows of `ovs-vsctl list QoS` or `list Queue` were given.")
-    return Snapshot(name, bridges, interfaces, qos_rows, gaps, damage)
+def _by_remote_shell(found: dumps.Dumps) -> dict[str, dumps.Dumps]:
+    """Take out the hosts that a remote shell has named, if they stand alone."""
+    parts, found.hosts = found.hosts, {}
+    if found.is_empty or sum(map(is_whole, parts.values())) > 1:
+        return parts
+    for part in parts.values():
+        found.add(part)
+    return {}
 
 
-def _require_whole(found: dumps.Dumps, rows: Sequence[snapshot.Interface]) -> None:
-    """A port that is merely missing from the list would be reported as gone."""
-    names = [row.name for row in rows]
-    if not rows:
-        problem = "No output of `ovs-vsctl list Interface` was found."
-    elif not found.sections:
-        problem = "No output of `ovs-ofctl dump-flows` was found."
-    elif len(set(names)) < len(names):
-        problem = "An interface is listed twice. Give one list, of one host."
-    elif all(row.ofport != snapshot.LOCAL_OFPORT for row in rows):
-        problem = "The list of interfaces is not whole: no bridge's own is in it."
-    else:
-        return
-    unread = [*found.damage, *found.remarks]
-    raise Failure(f"{problem} Not read: {unread[0]}" if unread else problem)
-
-
-def _bridge(section: dumps.Section) -> Bridge:
-    """Tables say what a bridge is for. Its name comes from a command or a file name."""
-    by_tables = roles(section.flows)
-    if len(by_tables) > 1:
-        raise Failure(
-            f"{section.source}:{section.line}: the flows of two bridges run together."
-            " Put each command above its output, or each bridge in its own file."
-        )
-    file = Path(section.source).name
-    sos, hint = _SOS_FLOWS.fullmatch(file), _BRIDGE_IN_NAME.search(file)
-    name = section.bridge or (sos[1] if sos else None)
-    if by_tables:
-        role = by_tables.pop()
-        return Bridge(name or _USUAL_NAMES[role], role, section.flows)
-    name = name or (hint[0] if hint else f"{file}:{section.line}")
-    by_name = {usual: role for role, usual in _USUAL_NAMES.items()}
-    return Bridge(name, by_name.get(name, Role.PHYSICAL), section.flows)
+def _host(name: str, found: dumps.Dumps, is_a_report: bool = False) -> Host:
+    try:
+        return Host(name, assemble(found, is_a_report))
+    except Failure as failure:
+        # Its traceback would keep the host's flows in memory.
+        return Host(name, failure.with_traceback(None))

@@ -68,6 +68,7 @@ class Check(Report):
             results = _run_probe(release)
         agents = results["agents"]
         self.status = _status(agents.get(parsed_args.agent))
+        self._notes.append((logging.INFO, f"Judged the Neutron in {results['path']}."))
         self._notes += _notes(release, agents, results["missing_seams"])
 
         rows: list[Sequence[str]] = []

@@ -32,8 +32,10 @@ def main(path: str) -> None:
     results = {
         kind: _probe_all(kind) for kind in AGENTS if kind != "fix" or not missing
     }
+    # Outside the agent's environment, this is the copy that pip has brought along.
+    judged = importlib.import_module("neutron").__path__[0]
     with open(path, "w") as file:
-        json.dump({"missing_seams": missing, "agents": results}, file)
+        json.dump({"path": judged, "missing_seams": missing, "agents": results}, file)
 
 
 def _probe_all(kind: str) -> dict[str, dict[str, Any]]:

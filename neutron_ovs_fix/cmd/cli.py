@@ -16,7 +16,9 @@ from neutron_ovs_fix.reporting.text import printable
 COMMANDS = {
     "audit": "neutron_ovs_fix.audit.command:Audit",
     "check": "neutron_ovs_fix.check.command:Check",
+    "diagnose": "neutron_ovs_fix.diagnose.command:Diagnose",
     "leaked-ports": "neutron_ovs_fix.leaks.command:LeakedPorts",
+    "restore-ports": "neutron_ovs_fix.leaks.restore.command:RestorePorts",
 }
 
 

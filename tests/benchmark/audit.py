@@ -1,29 +1,38 @@
-"""Time `neutron-ovs-fix audit` on large saved dumps: python -m tests.benchmark.audit
+"""Measure `neutron-ovs-fix audit` on large saved dumps: python -m tests.benchmark.audit
 
 A real port's flows and row are copied, each copy with its own ofport, MAC, address and
-counters. Every tenth copy gets no row, and so is a finding. Exits 1 if a target is
-missed.
+counters. Every tenth copy gets no row, and so is a finding. Each target is a ratio, and
+the exit code is 1 if one is missed.
 """
 
 import argparse
+import io
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-from neutron_ovs_fix.audit.dumps import MAX_BYTES
+from neutron_ovs_fix.audit.dumps import MAX_BYTES, Dumps
+from neutron_ovs_fix.flows import parser as flow_parser
+from tests.benchmark.awkward import SHAPES
 
-SAMPLE = Path(__file__).parents[1] / "unit/audit/dumps/leaking"
+TOP = Path(__file__).parents[2]
+SAMPLE = TOP / "tests/unit/audit/dumps/leaking"
 SIZES = (100_000, 1_000_000)
 GONE_EVERY = 10
-RUNS = 3
-MAX_SECONDS, MAX_MEGABYTES = 5, 300
-#: Of the cost per flow at the larger size to that at the smaller.
-MAX_GROWTH = 1.25
+HOSTS, FLOWS_OF_A_HOST = 400, 5000
+#: Of the time and the memory to the released version's.
+RELEASED, MAX_RATIO = "c6f5a08", 1.2
+#: Of the memory for all hosts to that for one.
+MAX_FOR_ALL_HOSTS = 2
+#: Of the time for ten times as long an awkward text. The square would be 100.
+MAX_GROWTH = 30
 
 
 def templates():
@@ -35,7 +44,8 @@ def templates():
     row = row.replace("{", "{{").replace("}", "}}").replace(mac, "{mac}")
     row = re.sub(r"(?m)^(ofport +: ).*", r"\1{n}", row)
     row = re.sub(r"(?m)^(name +: ).*", r"\1tap{n}", row)
-    flows = []
+    row = re.sub(r"(?m)^(_uuid +: ).{8}", r"\1{n:08x}", row)
+    flows, defaults = [], []
     for line in (SAMPLE / "ovs-ofctl_dump-flows_br-int").read_text().splitlines():
         flow = re.sub(rf"(in_port=|output:){number}\b", r"\1{n}", line)
         flow = re.sub(rf"(?<=reg5=){number:#x}\b", "{n:#x}", flow)
@@ -44,16 +54,20 @@ def templates():
             flow = re.sub(r"198\.18\.\d+\.\d+", "{address}", flow.replace(mac, "{mac}"))
             flow = re.sub(r"fe80::[0-9a-f:]+", "fe80::{n:x}", flow)
             flows.append(re.sub(r"(duration|n_bytes)=\d+", r"\1={count}", flow))
-    return [r for r in rows if "iface-id" not in r], row, flows
+        elif re.search(r"priority=\d actions", line):
+            defaults.append(line)
+    return [r for r in rows if "iface-id" not in r], row, flows, defaults
 
 
-def write(folder, size):
+def write(folder, size, first=100):
     """Returns the number of ports that have no row."""
-    bridges, row, flows = templates()
+    bridges, row, flows, defaults = templates()
     gone = 0
     with (folder / "br-int").open("w") as dump, (folder / "rows").open("w") as rows:
         print(*bridges, sep="\n\n", file=rows)
-        for n in range(100, 100 + -(-size // len(flows))):
+        # Without the tables' default flows, the audit would take it for an excerpt.
+        print(*defaults, sep="\n", file=dump)
+        for n in range(first, first + -(-size // len(flows))):
             high, low = divmod(n, 256)
             port = {
                 "n": n,
@@ -69,56 +83,113 @@ def write(folder, size):
     return gone
 
 
-def measure(*files):
-    """Exit code, rows, seconds by the clock, seconds of CPU, and peak megabytes."""
+class Measured(NamedTuple):
+    status: int
+    findings: int
+    #: Of CPU, which a busy machine changes less than the clock's.
+    seconds: float
+    megabytes: float
+
+
+def measure(*arguments, source=TOP):
     command = [sys.executable, "-m", "neutron_ovs_fix.cmd.cli", "audit", "-f", "json"]
     with tempfile.TemporaryFile() as output:
-        start = time.monotonic()
         process = subprocess.Popen(
-            [*command, *files], stdout=output, stderr=subprocess.DEVNULL
+            [*command, *arguments],
+            cwd=source,
+            env={"PYTHONPATH": str(source)},
+            stdout=output,
+            stderr=subprocess.DEVNULL,
         )
         _pid, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - start
         process.returncode = os.WEXITSTATUS(status)
         output.seek(0)
         rows = json.loads(output.read() or "[]")
     cpu = usage.ru_utime + usage.ru_stime
-    return process.returncode, rows, seconds, cpu, usage.ru_maxrss / 1024
+    return Measured(process.returncode, len(rows), cpu, usage.ru_maxrss / 1024)
+
+
+def one_host(folder, arguments):
+    """The released version and this one take turns on the same files."""
+    released, files = folder / "released", (folder / "br-int", folder / "rows")
+    released.mkdir()
+    packed = subprocess.check_output(["git", "archive", RELEASED], cwd=TOP)
+    subprocess.run(["tar", "-x"], input=packed, cwd=released, check=True)
+    for size in SIZES[:1] if arguments.small else SIZES:
+        gone = write(folder, size)
+        turns = [
+            [measure(*files, source=source) for source in (released, TOP)]
+            for _ in range(arguments.runs)
+        ]
+        old, new = (
+            Measured(*map(statistics.median, zip(*runs))) for runs in zip(*turns)
+        )
+        ratios = new.seconds / old.seconds, new.megabytes / old.megabytes
+        print(
+            f"{size:>9,} flows, {RELEASED} / now: {old.seconds:.1f} /"
+            f" {new.seconds:.1f} s ({ratios[0]:.2f}), {old.megabytes:.0f} /"
+            f" {new.megabytes:.0f} MB ({ratios[1]:.2f})"
+        )
+        if {run[:2] for turn in turns for run in turn} != {(1, gone)}:
+            yield f"{gone} findings in {size} flows"
+        if max(ratios) > MAX_RATIO:
+            yield f"{MAX_RATIO} times the released version's cost for {size} flows"
+    os.truncate(files[0], MAX_BYTES + 1)
+    refused = measure(*files)
+    print(f"over {MAX_BYTES >> 20} MiB: exit {refused.status}, {refused.seconds:.1f} s")
+    if refused.status != 2 or refused.seconds > new.seconds / 2:
+        yield "refusing too large a dump at once"
+
+
+def many_hosts(folder, arguments):
+    count, gone = HOSTS // 10 if arguments.small else HOSTS, 0
+    for number in range(count):
+        (folder / f"host{number}").mkdir()
+        gone += write(folder / f"host{number}", FLOWS_OF_A_HOST, 100 + 110 * number)
+    one, everyone = measure(folder / "host0"), measure(folder)
+    ratio = everyone.megabytes / one.megabytes
+    print(
+        f"1 / {count} hosts of {FLOWS_OF_A_HOST:,} flows: {one.seconds:.1f} /"
+        f" {everyone.seconds:.1f} s, {one.megabytes:.0f} / {everyone.megabytes:.0f} MB"
+        f" ({ratio:.2f})"
+    )
+    if everyone[:2] != (1, gone):
+        yield f"{gone} findings on {count} hosts"
+    if ratio > MAX_FOR_ALL_HOSTS:
+        yield f"{MAX_FOR_ALL_HOSTS} times one host's memory"
+
+
+def awkward_texts(_folder, _arguments):
+    def seconds(text):
+        flow_parser.forget()
+        start = time.process_time()
+        Dumps().read("text", io.BufferedReader(io.BytesIO(text.encode())))
+        return time.process_time() - start
+
+    growth = {}
+    for name, shape in SHAPES.items():
+        short, long = (min(seconds(shape(n)) for _ in range(2)) for n in (2000, 20000))
+        growth[name] = long / short
+    worst = max(growth, key=growth.get)
+    print(
+        f"{len(SHAPES)} awkward texts, ten times as long: {growth[worst]:.0f} ({worst})"
+    )
+    yield from (f"linear time for {n}" for n in growth if growth[n] > MAX_GROWTH)
 
 
 def main():
+    parts = {part.__name__: part for part in (one_host, many_hosts, awkward_texts)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--small", action="store_true", help="only the smaller size")
-    sizes = SIZES[:1] if parser.parse_args().small else SIZES
-    missed, costs = [], []
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        files = folder / "br-int", folder / "rows"
-        for size in sizes:
-            gone = write(folder, size)
-            runs = sorted((measure(*files) for _ in range(RUNS)), key=lambda r: r[2])
-            status, rows, seconds, cpu, megabytes = runs[RUNS // 2]
-            print(
-                f"{size:>9,} flows, {files[0].stat().st_size >> 20:>3} MiB:"
-                f" {seconds:5.1f} s ({cpu:.1f} s of CPU), {megabytes:4.0f} MB,"
-                f" {len(rows)} findings",
-                flush=True,
-            )
-            if (status, len(rows)) != (1, gone):
-                missed.append(f"{gone} findings in {size} flows")
-            costs.append((seconds, megabytes))
-
-        os.truncate(files[0], MAX_BYTES + 1)
-        status, _rows, seconds, _cpu, _megabytes = measure(*files)
-        print(f"over {MAX_BYTES >> 20} MiB: exit {status} after {seconds:.1f} s")
-        if status != 2 or seconds > costs[0][0]:
-            missed.append("refusing too large a dump at once")
-
-    if costs[0][0] > MAX_SECONDS or costs[0][1] > MAX_MEGABYTES:
-        missed.append(f"{MAX_SECONDS} s and {MAX_MEGABYTES} MB")
-    limit = MAX_GROWTH * SIZES[1] / SIZES[0]
-    if any(large > limit * small for small, large in zip(costs[0], costs[-1])):
-        missed.append("linear growth")
+    parser.add_argument("--only", choices=parts, help="run one part")
+    parser.add_argument("--small", action="store_true", help="a tenth of the sizes")
+    parser.add_argument(
+        "--runs", type=int, default=3, help="of each version on one host"
+    )
+    arguments = parser.parse_args()
+    missed = []
+    for name in [arguments.only] if arguments.only else parts:
+        with tempfile.TemporaryDirectory() as folder:
+            missed += parts[name](Path(folder), arguments)
     return f"Missed: {'; '.join(missed)}" if missed else 0
 
 

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
+from pathlib import Path
 from typing import NamedTuple
 
-from tests.sandbox.server import BIN
+from tests.sandbox.server import BIN, Api
 
 AUDIT = (str(BIN / "neutron-ovs-fix"), "audit")
 
@@ -16,29 +18,62 @@ class Audited(NamedTuple):
     stderr: str
 
 
-def command(host, *options, prefix=()):
-    """The arguments for subprocess, for an audit of a live host that prints JSON."""
+def command(host, *options, prefix=(), cloud=False, name="audit"):
+    """The arguments for subprocess, for a look at a live host that prints JSON."""
+    env = {k: v for k, v in os.environ.items() if not k.startswith("OS_")}
+    env.update((k, str(v)) for k, v in host.switch.env.items())
+    inside, configs = ("ip", "netns", "exec", host.name), [host.config]
+    if cloud:
+        # The API listens outside the host's namespace, so reach OVSDB by its socket.
+        env.update(OS_AUTH_TYPE="none", OS_ENDPOINT=Api.URL)
+        inside, configs = (), [host.config, host.home / "socket.conf"]
+        configs[1].write_text(f"[ovs]\novsdb_connection = unix:{host.home}/db.sock\n")
     return {
         "args": [
-            *("ip", "netns", "exec", host.name, *prefix, *AUDIT),
-            *("--config-file", str(host.config), "--format", "json", *options),
+            *(*inside, *prefix, AUDIT[0], name, "--format", "json"),
+            *(f"--config-file={config}" for config in configs),
+            *map(str, options),
         ],
-        "env": {**os.environ, **{k: str(v) for k, v in host.switch.env.items()}},
+        "env": env,
         "stdout": subprocess.PIPE,
         "stderr": subprocess.PIPE,
         "text": True,
     }
 
 
-def audit(host, *options, prefix=()):
-    done = subprocess.run(**command(host, *options, prefix=prefix), timeout=300)
+def audit(host, *options, **how):
+    done = subprocess.run(**command(host, *options, **how), timeout=300)
     return Audited(done.returncode, json.loads(done.stdout or "[]"), done.stderr)
 
 
-def expect_silent_audit(host):
-    found = audit(host, "--long")
-    leftovers = "\n".join(f"{row['Where']} {row['Leftover']}" for row in found.rows)
-    assert (found.status, found.rows) == (0, []), f"{leftovers}\n{found.stderr}"
+def fix(host, *options, cloud=False, wait=0):
+    backups = "--backup-dir", host.home / "removed"
+    return audit(host, "--fix", "--wait", wait, *backups, *options, cloud=cloud)
+
+
+def backup_of(fixed):
+    """The folder in which a run of --fix has saved what it removed, if anything."""
+    saved = re.search(r"Saved in (\S+)\.$", fixed.stderr, re.M)
+    return Path(saved[1]) if saved else None
+
+
+def put_back(host, fixed):
+    """Undo a run of --fix with the manual's commands."""
+    manual = (Path(__file__).parents[2] / "docs" / "audit-fix.md").read_text()
+    recipe = re.search(r"```sh\n(for file.*?)```", manual, re.S)[1]
+    host.switch.run("sh", "-ec", recipe, cwd=backup_of(fixed))
+
+
+def diagnose(host, port, *options, cloud=False):
+    return audit(host, port, *options, cloud=cloud, name="diagnose")
+
+
+def expect_silent_audit(host, cloud=False):
+    found = audit(host, "--long", cloud=cloud)
+    lines = (
+        f"{r['Kind']} {r['Where']} {r['Leftover']} {r['Detail']}" for r in found.rows
+    )
+    assert (found.status, found.rows) == (0, []), "\n".join([*lines, found.stderr])
 
 
 def save_dumps(host, folder):

@@ -12,13 +12,23 @@ from pathlib import Path
 
 import pytest
 
-from tests.sandbox.audit import AUDIT, audit, command, expect_silent_audit, save_dumps
+from tests.sandbox.audit import (
+    AUDIT,
+    audit,
+    backup_of,
+    command,
+    diagnose,
+    expect_silent_audit,
+    fix,
+    put_back,
+    save_dumps,
+)
 from tests.sandbox.bench import CLEAN, Bench, Trial
 from tests.sandbox.processes import run
 from tests.scenarios.departures import DEPARTURES
 
-#: Every release leaks in the second, and the third leaves a local VLAN alone.
-FEW = ("detach_with_qos", "dead_monitor", "update_race")
+#: Without --audit-all. Every release of stock leaks in it.
+FEW = ("dead_monitor",)
 #: The scenarios that `check` simulates, and its names for them.
 FAULTS = {
     "detach": "detach",
@@ -28,7 +38,7 @@ FAULTS = {
     "dead_monitor": "lost_delete",
     "ofport_reused": "ofport_reused",
 }
-MANUAL = Path(__file__).parents[3] / "docs" / "audit.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "audit-dumps.md"
 AT_ONCE = ("--wait", "0")
 
 
@@ -37,7 +47,7 @@ def pytest_generate_tests(metafunc):
     if "stock_scenario" in metafunc.fixturenames:
         metafunc.parametrize("stock_scenario", DEPARTURES if everything else FEW)
     if "our_scenario" in metafunc.fixturenames:
-        metafunc.parametrize("our_scenario", DEPARTURES if everything else FEW[:1])
+        metafunc.parametrize("our_scenario", DEPARTURES if everything else FEW)
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +154,8 @@ def test_saved_dumps_say_the_same(deserted, tmp_path):
         done = subprocess.run(
             [*AUDIT, *paths, "--format", "json"], cwd=tmp_path, stdout=subprocess.PIPE
         )
-        assert (done.returncode, json.loads(done.stdout)) == (1, live)
+        rows = [{**row, "Host": host.name} for row in json.loads(done.stdout)]
+        assert (done.returncode, rows) == (1, live)
 
 
 def test_a_user_goes_through_the_root_helper(deserted, tmp_path):
@@ -199,6 +210,30 @@ def test_it_cannot_tell_without_open_vswitch(deserted, tmp_path):
     found = audit(host, "--config-file", str(config))
     assert found.status == 2
     assert "no bridge br-other" in found.stderr
+
+
+def test_diagnose_names_the_cause(deserted):
+    host, gone, stuck = deserted
+    for name, cause in ((gone.address, "on no bridge"), (stuck.mac, "has no device")):
+        found = diagnose(host, name, cloud=True)
+        assert found.status == 1, found.stderr
+        assert cause in found.rows[-1]["Detail"]
+
+
+def test_fix_takes_what_is_gone_and_leaves_what_may_return(deserted):
+    host, gone, stuck = deserted
+    before, rows = host.switch.flows(), host.switch.qos_rows()
+    fixed = fix(host)
+    removed = before - host.switch.flows()
+    assert len((backup_of(fixed) / "br-int.flows").read_text().splitlines()) == len(
+        removed
+    )
+    assert {flow for flow in before if gone.mac in flow} <= removed
+    assert not any(stuck.mac in flow for flow in removed)
+    assert host.switch.qos_rows() == 0
+
+    put_back(host, fixed)
+    assert (host.switch.flows(), host.switch.qos_rows()) == (before, rows)
 
 
 def test_the_cures_work(shared, deserted):

@@ -1,8 +1,11 @@
 """The command line, as far as it gets without a switch."""
 
 import csv
+import gzip
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -88,6 +91,9 @@ def test_a_name_stays_text(audit):
         (["--config-file", "slow.conf"], "polling_interval"),
         (["--config-file", os.devnull], "Cannot run ovsdb-client"),
         (["--config-file", "slow.conf", "broken.conf"], "Repeat --config-file"),
+        ([LEAKING, "--fix"], "takes no saved dumps"),
+        ([LEAKING, "--os-cloud", ""], "must not be empty"),
+        ([LEAKING, "--os-clod", "x"], "no option --os-clod"),
         (["--wait", "soon"], "not a whole number"),
         ([LEAKING, "--metrics-file", "absent/m"], "Cannot write metrics"),
         ([LEAKING, "--column", "Absent"], "No recognized column"),
@@ -100,3 +106,45 @@ def test_errors_name_their_cause(audit, tmp_path, arguments, cause):
     assert done.returncode == 2
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_one_bad_host_does_not_hide_the_others(audit, tmp_path):
+    (tmp_path / "cut.tar.gz").write_bytes(gzip.compress(b"x" * 999)[:20])
+    hosts = "cut.tar.gz", LEAKING, HEALTHY[0]
+    done = audit(*hosts, "-f", "json", "--metrics-file", "m")
+    rows, written = json.loads(done.stdout), gauges(tmp_path / "m")
+    assert done.returncode == 2
+    assert [next(iter(row.items())) for row in rows] == [("Host", "leaking")] * 5
+    assert "Hosts: 3. Clean: 1. With findings: 1. Could not tell: 1." in done.stderr
+    names = "cut", "leaking", HEALTHY[0].name
+    assert [written[f'host_status{{host="{name}"}}'] for name in names] == [2, 1, 0]
+    assert written["findings"] == 5
+
+
+def test_the_earlier_columns_keep_their_places(audit):
+    def heading(*options):
+        return next(
+            csv.reader(audit(LEAKING, "-f", "csv", *options).stdout.split("\n"))
+        )
+
+    owner = ["Port", "MAC", "Address", "OFPort", "VLAN"]
+    assert heading()[:9] == [*owner, "Flows", "QoS Rows", "Stuck", "Cure"]
+    assert heading("--long")[:8] == [*owner, "Kind", "Where", "Leftover"]
+
+
+def test_the_worst_of_all_hosts_comes_first(audit, tmp_path):
+    broken = shutil.copytree(HEALTHY[0], tmp_path / "broken")
+    flows = (broken / BR_INT).read_text()
+    (broken / BR_INT).write_text(
+        re.sub(r".*table=60.*in_port=.*,71\)\n", "", flows, count=1)
+    )
+    rows = json.loads(audit(LEAKING, broken, "-f", "json").stdout)
+    assert (rows[0]["Host"], rows[0]["Kind"]) == ("broken", "no_filter")
+    severities = list(dict.fromkeys(row["Severity"] for row in rows))
+    assert severities == ["critical", "medium", "low"]
+
+
+def test_a_cloud_that_cannot_be_asked_leaves_the_rows_but_no_verdict(audit):
+    done = audit(LEAKING, "--os-cloud", "absent", "-f", "json")
+    assert (done.returncode, len(json.loads(done.stdout))) == (2, 5)
+    assert "Cloud absent was not found" in done.stderr

@@ -3,15 +3,19 @@
 import os
 import re
 import shutil
+import textwrap
 
 import pytest
 
 from neutron_ovs_fix.audit import dumps
+from neutron_ovs_fix.audit.survey import survey
+from neutron_ovs_fix.audit.text import lines
 from neutron_ovs_fix.reporting.status import Failure
 from tests.unit.audit.hosts import (
     BR_INT,
     BR_PHYS,
     BR_TUN,
+    HEALTHY,
     INTERFACES,
     LEAKING,
     SHOW,
@@ -64,7 +68,28 @@ def test_one_ticket_with_prompts(pasted, prompt):
     assert [b.name for b in snapshot.bridges] == ["br-int", "br-tun", "br-phys"]
 
 
+def prefixed(prefix):
+    return lambda text: "".join(f"{prefix}{line}\n" for line in text.splitlines())
+
+
 CHANGES = {
+    "from ansible": lambda text: f"cmp01 | CHANGED | rc=0 >>\n{text}",
+    "from parallel-ssh": lambda text: f"[1] 10:00:01 [SUCCESS] cmp01\n{text}",
+    "from pdsh": prefixed("cmp01.example.org: "),
+    "from Fabric": prefixed("[root@cmp01] out: "),
+    "from a terminal's log": prefixed("[2024-05-06 10:00:01] "),
+    "from a job's log": prefixed("2024-05-06 10:00:01.123456 | cmp01 | "),
+    "from script": lambda text: (
+        'Script started on 2024-05-06 10:00:01+00:00 [TERM="xterm"]\n'
+        + text.replace("root@", "\x1b[?2004h\x1b]0;root@c1: ~\x07root@")
+    ),
+    "among other languages": lambda text: re.sub(
+        r"(?m)^root@", "流表如下\nЖдём лишь\nmtu=1450\nDanke\nroot@", text
+    ),
+    "in a long discussion": lambda text: "Any news on this?\n" * 5000 + text,
+    "below a table of the API": lambda text: (
+        "+--------+--------+\n| status | ACTIVE |\n+--------+--------+\n" + text
+    ),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "doubled line ends": lambda text: text.replace("\n", "\n\n"),
     "no last line end": str.rstrip,
@@ -85,6 +110,24 @@ def test_as_pasted(pasted, change):
     text = CHANGES[change](ticket())
     assert text != ticket()
     assert summary(pasted(text)) == EXPECTED
+
+
+def in_a_terminal(text, width):
+    return re.sub(rf"(.{{{width}}})(?=.)", "\\1\n", text)
+
+
+def in_a_mail(text, width):
+    options = {"break_long_words": False, "break_on_hyphens": False}
+    return "\n".join(textwrap.fill(s, width, **options) for s in text.splitlines())
+
+
+@pytest.mark.parametrize("wrap", [in_a_terminal, in_a_mail])
+@pytest.mark.parametrize("width", [60, 72, 76, 79, 80, 100, 120, 132, 157])
+def test_wrapped_lines_give_the_same_flows_and_rows(pasted, wrap, width):
+    text = ticket(names=(SHOW, *NAMES))
+    whole, wrapped = pasted(text), pasted(wrap(text, width))
+    assert wrapped.damage == []
+    assert (wrapped.bridges, wrapped.interfaces) == (whole.bridges, whole.interfaces)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -108,7 +151,6 @@ def test_prose_is_named_and_changes_nothing(pasted, remark):
         (r"reg5=0x\w+", "reg5=0xzz", "not a value for reg5"),
         (r"(attached-mac=).*", r"\1", "external_ids is cut short"),
         (r"(ofport +: )\d\n", r"\1many\n", "not a number"),
-        (r"NXST_FLOW.*", "ovs-ofctl: br-int is not a bridge", "not a flow"),
     ],
 )
 def test_a_damaged_line_is_named(pasted, pattern, replacement, cause):
@@ -139,14 +181,19 @@ def no_header(name):
         ("", "No output of `ovs-vsctl list Interface`"),
         (TEXT[BR_INT], "No output of `ovs-vsctl list Interface`"),
         (TEXT[INTERFACES], "No output of `ovs-ofctl dump-flows`"),
-        (ticket() * 2, "listed twice"),
+        (ticket() + (HEALTHY[0] / INTERFACES).read_text(), "listed twice"),
         (ticket().replace(": 65534", ": 99"), "not whole"),
         (no_header(BR_INT) + no_header(BR_TUN) + TEXT[INTERFACES], "run together"),
-        ("a line of some log\n" * 200, "over 100 lines"),
+        ("a line of some log\n" * 200, "Not read: .*ticket:1: a line"),
         ("\x1f\0\0", "not a text dump"),
-        ("x" * (2 << 20), "not a text dump"),
+        ("x" * lines.MAX_LINE, "not a text dump"),
+        (
+            "# ovs-ofctl dump-flows br-int\novs-ofctl: br-int is not a bridge\n"
+            + TEXT[INTERFACES],
+            "Not read: .* is not a bridge",
+        ),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_refusals(pasted, text, cause):
     with pytest.raises(Failure, match=cause):
@@ -183,3 +230,48 @@ def test_another_folder_or_no_file(tmp_path):
         read(tmp_path)
     with pytest.raises(Failure, match="absent: No such file"):
         read(tmp_path / "absent")
+
+
+def test_no_damaged_line_makes_a_live_port_a_finding(pasted):
+    host = HEALTHY[0]
+    flows, rows = ((host / name).read_text() for name in (BR_INT, INTERFACES))
+    whole = (flows + rows).splitlines()
+    matters = re.compile(r"priority=(100|95|90|65),|^(name|ofport|external_ids) ")
+    numbers = [n for n, line in enumerate(whole) if matters.search(line)]
+    assert len(numbers) > 100
+    for number in numbers[::2]:
+        line = whole[number]
+        cut = line[: len(line) * 2 // 3]
+        snapshot = pasted("\n".join([*whole[:number], cut, *whole[number + 1 :]]))
+        assert not survey(snapshot), cut
+
+
+def test_a_damaged_tag_in_show_makes_no_port_a_finding(pasted):
+    flows, rows, show = (
+        (HEALTHY[0] / n).read_text() for n in (BR_INT, INTERFACES, SHOW)
+    )
+    snapshot = pasted(flows + rows + show.replace("tag: 1\n", "tag:\n"))
+    assert snapshot.damage
+    assert not survey(snapshot)
+    prose = "type: internal\ntag: is 1 right?\nerror: see above\n"
+    snapshot = pasted(flows + rows + show.replace("type: internal\n", prose))
+    alone = pasted(flows + show.replace("type: internal\n", prose))
+    assert not (snapshot.damage or survey(snapshot) or survey(alone).leftovers)
+
+
+def test_files_of_two_hosts_are_told_apart():
+    with pytest.raises(Failure, match="seem to be of two hosts"):
+        read(LEAKING / BR_INT, HEALTHY[0] / INTERFACES)
+
+
+def test_show_and_its_numbers_do_without_the_list_of_interfaces(pasted):
+    numbered = "".join(
+        f" {'LOCAL' if row.name == 'br-int' else row.ofport}({row.name}):"
+        " addr:02:00:00:00:00:01\n"
+        for row in read(LEAKING).interfaces
+        if row.place.bridge == "br-int" and row.ofport > 0
+    )
+    text = ticket(names=(SHOW, *NAMES[:3]))
+    snapshot = pasted(f"{text}$ ovs-ofctl show br-int\n{numbered}")
+    assert sum(row[-1] for row in summary(snapshot)) == sum(r[-1] for r in EXPECTED)
+    assert any("Add `ovs-ofctl show`" in gap for gap in survey(pasted(text)).gaps)

@@ -1,5 +1,6 @@
 """The command on the installed Neutron, as it is and as a packager might patch it."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -78,6 +79,11 @@ def test_stock_has_faults_and_ours_has_none(unpatched):
     for fault, case in CASES.items():
         recorded = RECORDED[nearest_release(RECORDED, stock.release())][case]
         assert (unpatched.rows[fault]["Stock"] == "affected") == bool(recorded)
+
+
+def test_it_says_which_neutron_it_has_judged(unpatched):
+    folder = importlib.util.find_spec("neutron").submodule_search_locations[0]
+    assert f"Judged the Neutron in {folder}." in unpatched.stderr
 
 
 def test_a_backport_shows_though_the_version_is_the_same(unpatched, tmp_path):
