@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 import openstack
 from keystoneauth1 import exceptions
@@ -16,6 +17,32 @@ from neutron_ovs_fix.reporting.status import Failure
 
 #: The SDK's default is to wait for ever, which would stop a timer for good.
 _TIMEOUT_SECONDS = 300
+PAGE_SIZE = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Catalog:
+    """The services that only some scans need. Each is looked up on request."""
+
+    connection: Any
+    page_size: int
+
+    def keystone(self) -> Service:
+        return self._require("Keystone", "identity")
+
+    def octavia(self) -> Service | None:
+        """None if the catalog has no Octavia in any region."""
+        types = _token(self.connection).service_catalog.get_endpoints_data()
+        override = self.connection.config.get_endpoint("load-balancer")
+        if "load-balancer" not in types and not override:
+            return None
+        return self._require("Octavia", "load_balancer")
+
+    def _require(self, name: str, attribute: str) -> Service:
+        try:
+            return Service.of(name, getattr(self.connection, attribute), self.page_size)
+        except (exceptions.ClientException, openstack.exceptions.SDKException) as error:
+            raise Failure(f"Cannot connect to {name}: {error}") from error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +52,7 @@ class Cloud:
     admin: bool
     #: The project to scan, or None for all.
     project_id: str | None
+    catalog: Catalog = dataclasses.field(default=Catalog(None, PAGE_SIZE))
 
 
 class Login:
@@ -37,12 +65,23 @@ class Login:
         self._config.register_argparse_arguments(parser, list(argv))
 
     def connect(self, args: argparse.Namespace) -> Cloud:
+        with self._connecting(args) as connection:
+            return _open(connection, args)
+
+    def connect_to_neutron(self, args: argparse.Namespace) -> Service:
+        """For a command that scans nothing, and so needs no Nova."""
+        with self._connecting(args) as connection:
+            _token(connection)
+            return Service.of("Neutron", connection.network, PAGE_SIZE)
+
+    @contextlib.contextmanager
+    def _connecting(self, args: argparse.Namespace) -> Iterator[Any]:
         own = {k: v for k, v in vars(args).items() if k not in self._foreign}
         try:
             region = self._config.get_one(argparse=argparse.Namespace(**own))
             if not region.config.get("api_timeout"):
                 region.config["api_timeout"] = _TIMEOUT_SECONDS
-            return _open(openstack.connection.Connection(config=region), args)
+            yield openstack.connection.Connection(config=region)
         except exceptions.MissingRequiredOptions as error:
             raise Failure(
                 f"No credentials: give --os-cloud or set the OS_* variables. {error}"
@@ -51,7 +90,7 @@ class Login:
             raise Failure(f"Cannot connect to the cloud: {error}") from error
 
 
-def _open(connection: Any, args: argparse.Namespace) -> Cloud:
+def _token(connection: Any) -> Any:
     session = connection.session
     if not hasattr(session.auth, "get_access"):
         raise Failure("These credentials do not come from Keystone: no scope is known.")
@@ -61,6 +100,11 @@ def _open(connection: Any, args: argparse.Namespace) -> Cloud:
             "These credentials are not scoped to a project. Nova refuses such a token"
             " and Neutron shows it no ports: log in to a project, as admin or member."
         )
+    return token
+
+
+def _open(connection: Any, args: argparse.Namespace) -> Cloud:
+    token = _token(connection)
     compute = Service.of(
         "Nova", connection.compute, args.page_size, microversion=nova.MICROVERSION
     )
@@ -81,7 +125,8 @@ def _open(connection: Any, args: argparse.Namespace) -> Cloud:
         project_id = token.project_id
     if admin:
         neutron.require_admin()
-    return Cloud(nova.Nova(compute, admin), neutron, admin, project_id)
+    catalog = Catalog(connection, args.page_size)
+    return Cloud(nova.Nova(compute, admin), neutron, admin, project_id, catalog)
 
 
 def _find_project(connection: Any, neutron: Neutron, name_or_id: str) -> str:

@@ -11,11 +11,23 @@ import dataclasses
 import enum
 from datetime import datetime, timedelta
 
-from neutron_ovs_fix.leaks.records import Port, Server, could_be_novas
+from neutron_ovs_fix.leaks.records import Json, Port, Server, could_be_novas
 
 #: A create that Nova sent cannot commit later than this after the server's end.
 LATEST_COMMIT = timedelta(hours=1)
 SUBPORT = "a place in a trunk"
+
+
+class Kind(enum.Enum):
+    """A port that is of several kinds is reported as the first."""
+
+    SERVER = "server"
+    ROUTER = "router"
+    DHCP = "dhcp"
+    LOAD_BALANCER = "load-balancer"
+    INACTIVE_BINDING = "inactive-binding"
+    FAILED_BINDING = "failed-binding"
+    PROJECT = "project"
 
 
 class Verdict(enum.Enum):
@@ -59,6 +71,9 @@ class Finding:
     verdict: Verdict
     consent: Consent
     evidence: str
+    kind: Kind = Kind.SERVER
+    #: Where there are any, it is these that go, and the port stays.
+    bindings: tuple[Json, ...] = ()
 
     @property
     def port(self) -> Port:
@@ -81,14 +96,29 @@ def classify(suspect: Suspect, context: Context) -> Finding | None:
         return None
     else:
         consent, evidence = _of_live_server(suspect, server)
+    return conclude(suspect, context, consent, evidence)
 
+
+def conclude(
+    suspect: Suspect,
+    context: Context,
+    consent: Consent,
+    evidence: str,
+    changed: datetime | None = None,
+) -> Finding:
+    """Apply the guards that hold for every kind, whatever the proof.
+
+    changed is when something else that the proof rests on last changed.
+    """
+    port, server = suspect.port, suspect.server
     if SUBPORT in suspect.attachments:
         consent = Consent.NEVER
         evidence += " Another server may be using it through the trunk."
     if port.updated is None or port.revision is None:
         evidence += " Neutron gives no timestamp or revision for the port."
         return Finding(suspect, Verdict.REVIEW, Consent.NEVER, evidence)
-    latest = max(port.updated, (server and server.deleted) or port.updated)
+    deleted = server.deleted if server else None
+    latest = max(filter(None, [port.updated, deleted, changed]))
     if context.now - latest < context.min_age:
         evidence += f" The last change, at {_when(latest)}, is within --min-age."
         return Finding(suspect, Verdict.RECENT, Consent.NEVER, evidence)
@@ -160,6 +190,12 @@ def _without_record(suspect: Suspect, context: Context) -> tuple[Consent, str]:
         " another Nova's server."
     )
     return Consent.PORT_ID, evidence + _remark(_signs_of_a_user(suspect))
+
+
+def remark_on_use(suspect: Suspect) -> str:
+    """A sentence on what the operator should weigh before naming the port."""
+    active = ["is ACTIVE"] if suspect.port.status == "ACTIVE" else []
+    return _remark(active + _signs_of_a_user(suspect))
 
 
 def _signs_of_a_user(suspect: Suspect) -> list[str]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import functools
 import logging
 from datetime import timedelta
 from pathlib import Path
 from typing import Sequence
 
-from neutron_ovs_fix.leaks import access, journal, reclaim
-from neutron_ovs_fix.leaks.classifier import Consent, Finding
-from neutron_ovs_fix.leaks.scan import scan
+from neutron_ovs_fix.leaks import absence, access, journal, mishaps, reclaim
+from neutron_ovs_fix.leaks.classifier import Consent, Finding, Kind
+from neutron_ovs_fix.leaks.orphans.search import search
 from neutron_ovs_fix.leaks.summary import Summary, run_gauges
 from neutron_ovs_fix.reporting import metrics
 from neutron_ovs_fix.reporting.arguments import not_empty, whole_number
@@ -55,16 +57,14 @@ class LeakedPorts(Report):
         return parser
 
     def run(self, parsed_args: argparse.Namespace) -> int:
-        self._notes: list[tuple[int, str]] = []
         gauges = None
         try:
-            status = super().run(parsed_args)
+            with contextlib.ExitStack() as self._after_rows:
+                status = super().run(parsed_args)
+                self.app.stdout.flush()
             gauges = self._summary.gauges()
             return status
         finally:
-            # On stderr and after the rows, so that stdout is only the chosen format.
-            for level, note in self._notes:
-                LOG.log(level, "%s", note)
             if parsed_args.metrics_file:
                 gauges = gauges or run_gauges(Status.UNKNOWN)
                 metrics.write(parsed_args.metrics_file, gauges)
@@ -78,34 +78,51 @@ class LeakedPorts(Report):
             raise Failure(
                 "--port and --include-compute-ports need --delete or --detach."
             )
+        # Without --kind, a script that reads the columns by position finds no new one.
+        asked = args.kinds or "Kind" in (*args.columns, *args.sort_columns)
+        columns = (*COLUMNS, "Kind") if asked else COLUMNS
         # Let cliff refuse a wrong --column now, not once ports are gone.
-        self._generate_columns_and_selector(args, COLUMNS)
+        self._generate_columns_and_selector(args, columns)
+        names = args.kinds or [Kind.SERVER.value]
+        kinds = tuple(kind for kind in Kind if kind.value in names or "all" in names)
 
         cloud = self._login.connect(args)
         talkative = self.app.options.verbose_level == 1
         with progress_line(self.app.stderr, talkative) as progress:
-            found = scan(cloud, timedelta(seconds=args.min_age), progress)
+            found = search(cloud, kinds, timedelta(seconds=args.min_age), progress)
             reclaimer = reclaim.Reclaimer(
                 cloud, found.context, args.detach, args.journal, args.max_deletions
             )
             if acts:
                 chosen = reclaim.select(
-                    found.findings, args.ports, args.include_compute_ports
+                    found.findings,
+                    args.ports,
+                    args.include_compute_ports,
+                    functools.partial(absence.explain, cloud, found),
                 )
+                self._after_rows.enter_context(mishaps.signals_after_report())
                 reclaimer.run(chosen, progress)
 
         summary = self._summary = Summary(found, reclaimer.results, reclaimer.errors)
         self.status = summary.status
-        self._notes += [(logging.INFO, line) for line in summary.lines(cloud)]
-        if {reclaim.Result.DELETED, reclaim.Result.DETACHED} & {
-            *summary.results.values()
-        }:
-            self._notes.append((logging.INFO, f"Journal: {args.journal}"))
-        self._notes += [(logging.WARNING, line) for line in summary.warnings()]
-        return COLUMNS, [
-            _row(finding, summary.results.get(finding.port.id))
+        self._after_rows.callback(_log_summary, summary, cloud, args.journal)
+        return columns, [
+            _row(finding, summary.results.get(finding.port.id))[: len(columns)]
             for finding in found.findings
         ]
+
+
+def _log_summary(summary: Summary, cloud: access.Cloud, journal_path: Path) -> None:
+    """This goes to stderr, so that stdout is only the chosen format.
+
+    It comes after the rows, because it asks Neutron for quotas, which may fail or hang.
+    """
+    for line in summary.lines(cloud):
+        LOG.info("%s", line)
+    if any(result in reclaim.DONE for result in summary.results.values()):
+        LOG.info("Journal: %s", journal_path)
+    for line in summary.warnings():
+        LOG.warning("%s", line)
 
 
 def _row(finding: Finding, result: reclaim.Result | None) -> Sequence[str]:
@@ -120,6 +137,7 @@ def _row(finding: Finding, result: reclaim.Result | None) -> Sequence[str]:
         _NEEDS[finding.consent],
         result.value if result else "",
         finding.evidence,
+        finding.kind.value,
     )
 
 
@@ -139,6 +157,16 @@ def _add_scan_options(parser: argparse.ArgumentParser) -> None:
         help="fail unless the credentials can scan all projects",
     )
     group.add_argument(
+        "--kind",
+        action="append",
+        choices=[*(kind.value for kind in Kind), "all"],
+        default=[],
+        dest="kinds",
+        metavar="<kind>",
+        help="what to look for: %(choices)s (repeatable; default: server, which is"
+        " Nova's leaks). The others need an admin, and are changed only by --port",
+    )
+    group.add_argument(
         "--min-age",
         type=whole_number(0),
         default=3600,
@@ -149,7 +177,7 @@ def _add_scan_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--page-size",
         type=whole_number(1),
-        default=1000,
+        default=access.PAGE_SIZE,
         metavar="<count>",
         help="items to ask for in one request (default: %(default)s)",
     )
@@ -197,5 +225,5 @@ def _add_reclaim_options(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=journal.default_path(),
         metavar="<file>",
-        help="append each port's JSON here first (default: %(default)s)",
+        help="record each port here first, for restore-ports (default: %(default)s)",
     )

@@ -6,13 +6,15 @@ import collections
 import functools
 from typing import Iterator, Sequence
 
-from neutron_ovs_fix.leaks.api import Service
+from neutron_ovs_fix.leaks.api import HttpError, Service, path_of
 from neutron_ovs_fix.leaks.classifier import SUBPORT
 from neutron_ovs_fix.leaks.records import Json, Port
 from neutron_ovs_fix.reporting.status import Failure
 
 #: Keeps the URL within the 4 kB that uWSGI allows a request by default.
 _IDS_PER_REQUEST = 50
+FLOATING_IP = "a floating IP"
+PORT_FORWARDING = "a port forwarding"
 
 
 class Attachments:
@@ -24,10 +26,10 @@ class Attachments:
 
     def add_floating_ip(self, floating_ip: Json) -> None:
         if floating_ip["port_id"]:
-            self._things[floating_ip["port_id"]].add("a floating IP")
+            self._things[floating_ip["port_id"]].add(FLOATING_IP)
         for rule in floating_ip.get("port_forwardings", ()):
             key = rule.get("internal_port_id") or rule["internal_ip_address"]
-            self._things[key].add("a port forwarding")
+            self._things[key].add(PORT_FORWARDING)
 
     def add_trunk(self, trunk: Json) -> None:
         self._things[trunk["port_id"]].add("a trunk")
@@ -48,9 +50,9 @@ class Neutron:
     def extensions(self) -> set[str]:
         return {item["alias"] for item in self._api.get("/extensions")["extensions"]}
 
-    def outlines(self, project_id: str | None) -> Iterator[Json]:
+    def outlines(self, project_id: str | None, *more: str) -> Iterator[Json]:
         """Every port, with only the fields that tell a suspect."""
-        fields = ["id", "device_id", "device_owner", "network_id"]
+        fields = ["id", "device_id", "device_owner", "network_id", *more]
         return self._api.listing("/ports", fields=fields, project_id=project_id)
 
     def ports(self, ids: Sequence[str]) -> Iterator[Port]:
@@ -60,8 +62,32 @@ class Neutron:
             yield from map(Port.parse, self._api.listing("/ports", id=batch))
 
     def show(self, port_id: str) -> Json | None:
-        found = self._api.find(f"/ports/{port_id}")
-        return found and found["port"]
+        found = self._api.find(path_of("ports", port_id))
+        return None if found is None else found["port"]
+
+    def router_ids(self) -> set[str]:
+        return {router["id"] for router in self._api.listing("/routers", fields="id")}
+
+    def lacks_router(self, router_id: str) -> bool:
+        return self._api.lacks("/routers", router_id)
+
+    def agents(self) -> list[Json]:
+        """Dead ones too. Neutron lists none to credentials that may not see them."""
+        agents = list(self._api.listing("/agents", fields=["id", "agent_type", "host"]))
+        if not agents:
+            raise Failure("Neutron shows these credentials no agent at all.")
+        return agents
+
+    def bindings(self, port_id: str) -> list[Json] | None:
+        """None if the port has gone, or has ceased to be a server's."""
+        try:
+            return list(
+                self._api.get(path_of("ports", port_id, "bindings"))["bindings"]
+            )
+        except HttpError as error:
+            if error.status in (400, 404) and port_id in error.json_text:
+                return None
+            raise
 
     def require_admin(self) -> None:
         """Neutron does not refuse a non-admin's listing. It shortens it."""
@@ -97,22 +123,48 @@ class Neutron:
             for floating_ip in self._api.listing("/floatingips", **query):
                 found.add_floating_ip(floating_ip)
 
+    def floating_ips_of(self, port: Port) -> list[Json]:
+        return list(self._api.listing("/floatingips", port_id=port.id))
+
+    def port_forwardings_of(self, port: Port) -> list[Json]:
+        """Each rule in full, with the ID and the address of its floating IP."""
+        return [
+            {
+                **rule,
+                "floatingip_id": floating_ip["id"],
+                "floating_ip_address": floating_ip["floating_ip_address"],
+            }
+            for floating_ip in self._api.listing(
+                "/floatingips", project_id=port.project_id
+            )
+            if floating_ip.get("port_forwardings")
+            for rule in self._api.listing(forwardings_path(floating_ip["id"]))
+            if rule["internal_port_id"] == port.id
+        ]
+
     def port_quota(self, project_id: str) -> tuple[int, int]:
         """Ports used and ports allowed, -1 for any number."""
-        quota = self._api.get(f"/quotas/{project_id}/details")["quota"]["port"]
-        return quota["used"], quota["limit"]
+        quota = self._api.get(path_of("quotas", project_id, "details"))["quota"]["port"]
+        return int(quota["used"]), int(quota["limit"])
 
     def delete(self, port: Port) -> None:
-        self._api.send("DELETE", f"/ports/{port.id}", headers=_unchanged(port))
+        self._api.send("DELETE", f"/ports/{port.id}", headers=unchanged(port))
+
+    def delete_binding(self, port: Port, host: str) -> None:
+        self._api.send("DELETE", path_of("ports", port.id, "bindings", host))
 
     def detach(self, port: Port) -> None:
         cleared: Json = {"device_id": "", "device_owner": ""}
         if self._admin:
             cleared["binding:host_id"] = None
         self._api.send(
-            "PUT", f"/ports/{port.id}", headers=_unchanged(port), json={"port": cleared}
+            "PUT", f"/ports/{port.id}", headers=unchanged(port), json={"port": cleared}
         )
 
 
-def _unchanged(port: Port) -> dict[str, str]:
+def forwardings_path(floating_ip_id: str) -> str:
+    return path_of("floatingips", floating_ip_id, "port_forwardings")
+
+
+def unchanged(port: Port) -> dict[str, str]:
     return {"If-Match": f"revision_number={port.revision}"}

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from typing import Iterator, Mapping
 
 from neutron_ovs_fix.leaks.api import Service
-from neutron_ovs_fix.leaks.records import Server
+from neutron_ovs_fix.leaks.records import Migration, Server
 from neutron_ovs_fix.reporting.status import Failure
 
 #: Stein's. From here on, Nova says when a cell is down.
@@ -36,7 +36,11 @@ class Nova:
 
     def show(self, server_id: str) -> Server | None:
         found = self._api.find(f"/servers/{server_id}")
-        return Server.parse(found["server"]) if found else None
+        return None if found is None else Server.parse(found["server"])
+
+    def find(self, server_id: str) -> Server | None:
+        """One server, deleted or not, if Nova has any record of it."""
+        return next(self.records({server_id: None}), None) or self.show(server_id)
 
     def records(self, wanted: Mapping[str, datetime | None]) -> Iterator[Server]:
         """Find servers, deleted or not, given when each one's oldest port was made."""
@@ -67,6 +71,11 @@ class Nova:
                 yield Server.parse(server)
                 if not missing:
                     return
+
+    def migrations(self, server_id: str) -> list[Migration]:
+        """The newest, up to Nova's limit for a page, of every type."""
+        found = self._api.get("/os-migrations", instance_uuid=server_id)["migrations"]
+        return [Migration.parse(migration) for migration in found]
 
     def has_down_cell(self) -> bool:
         """Paged and filtered listings skip a down cell in silence. These do not."""

@@ -10,12 +10,14 @@ import dataclasses
 import enum
 import time
 from pathlib import Path
-from typing import Sequence
+from typing import Callable, Sequence
 
-from neutron_ovs_fix.leaks import journal
+from neutron_ovs_fix.leaks import journal, mishaps
 from neutron_ovs_fix.leaks.access import Cloud
 from neutron_ovs_fix.leaks.api import BUSY, RETRIES, HttpError
-from neutron_ovs_fix.leaks.classifier import Consent, Context, Finding, classify
+from neutron_ovs_fix.leaks.classifier import Consent, Context, Finding, Kind, classify
+from neutron_ovs_fix.leaks.neutron import FLOATING_IP, PORT_FORWARDING
+from neutron_ovs_fix.leaks.orphans import search
 from neutron_ovs_fix.leaks.records import Json, Port
 from neutron_ovs_fix.reporting.progress import Progress
 from neutron_ovs_fix.reporting.status import Failure
@@ -24,6 +26,7 @@ from neutron_ovs_fix.reporting.status import Failure
 class Result(enum.Enum):
     DELETED = "deleted"
     DETACHED = "detached"
+    BINDING_DELETED = "binding-deleted"
     GONE = "gone"
     CHANGED = "changed"
     CAPPED = "capped"
@@ -31,29 +34,32 @@ class Result(enum.Enum):
     SKIPPED = "skipped"
 
 
-#: After these, the port no longer names a server.
-SETTLED = (Result.DELETED, Result.DETACHED, Result.GONE)
+#: This run changed the port.
+DONE = (Result.DELETED, Result.DETACHED, Result.BINDING_DELETED)
+#: After these, the finding no longer holds.
+SETTLED = (*DONE, Result.GONE)
 
 
 def select(
-    findings: Sequence[Finding], port_ids: Sequence[str], compute_ports: bool
+    findings: Sequence[Finding],
+    port_ids: Sequence[str],
+    compute_ports: bool,
+    why_absent: Callable[[str], str] = lambda port_id: "",
 ) -> list[Finding]:
     """The findings that the operator consented to. One bad choice refuses all."""
     if not port_ids:
         given = Consent.COMPUTE_PORTS if compute_ports else Consent.DELETE
         return [finding for finding in findings if finding.consent <= given]
     by_id = {finding.port.id: finding for finding in findings}
-    for port_id in port_ids:
+    refusals = []
+    for port_id in dict.fromkeys(port_ids):
         if port_id not in by_id:
-            raise Failure(
-                f"Nothing was changed: port {port_id} is not among the findings."
-                " It is in use, gone, or outside the scanned project."
-            )
-        if by_id[port_id].consent is Consent.NEVER:
-            raise Failure(
-                f"Nothing was changed: port {port_id} must stay."
-                f" {by_id[port_id].evidence}"
-            )
+            reason = why_absent(port_id)
+            refusals.append(f"port {port_id} is not among the findings. {reason}")
+        elif by_id[port_id].consent is Consent.NEVER:
+            refusals.append(f"port {port_id} must stay. {by_id[port_id].evidence}")
+    if refusals:
+        raise Failure(f"Nothing was changed: {' Also, '.join(refusals)}")
     return [by_id[port_id] for port_id in dict.fromkeys(port_ids)]
 
 
@@ -73,6 +79,12 @@ class Reclaimer:
                 "Nothing was changed: Neutron lacks the extension revision-if-match,"
                 " so it would not notice that a port was taken into use."
             )
+        for finding in chosen:
+            if finding.bindings and self.detach:
+                raise Failure(
+                    f"Nothing was changed: port {finding.port.id} is listed for an"
+                    " inactive binding. --delete removes that, and keeps the port."
+                )
         self.results = {finding.port.id: Result.SKIPPED for finding in chosen}
         done = 0
         for number, finding in enumerate(chosen, 1):
@@ -80,31 +92,25 @@ class Reclaimer:
             if done == self.cap:
                 self.results[port_id] = Result.CAPPED
                 continue
-            progress(f"Reclaiming port {number:,} of {len(chosen):,}")
             try:
+                progress(f"Reclaiming port {number:,} of {len(chosen):,}")
                 self.results[port_id] = self._reclaim(finding)
-            except Failure as error:
+            except mishaps.ANY as error:
                 self.results[port_id] = Result.FAILED
-                self.errors.append(str(error))
+                self.errors.append(mishaps.describe(error, f"port {port_id}"))
                 # A refusal is about one port. After anything else, the port's fate
                 # is unknown or the next would fail too.
                 if not (isinstance(error, HttpError) and error.status in (403, 409)):
                     return
-            done += self.results[port_id] in (Result.DELETED, Result.DETACHED)
+            done += self.results[port_id] in DONE
 
     def _reclaim(self, finding: Finding, attempt: int = 0) -> Result:
         port = self._check_again(finding)
         if isinstance(port, Result):
             return port
-        action = "detach" if self.detach else "delete"
-        verdict = finding.verdict.value
-        journal.append(self.journal_path, action, verdict, finding.evidence, port)
+        self._record(finding, port)
         try:
-            if self.detach:
-                self.cloud.neutron.detach(finding.port)
-                return Result.DETACHED
-            self.cloud.neutron.delete(finding.port)
-            return Result.DELETED
+            return self._change(finding)
         except HttpError as error:
             if error.status in (404, 412):
                 return Result.GONE if error.status == 404 else Result.CHANGED
@@ -114,12 +120,46 @@ class Reclaimer:
         time.sleep(0.5 * 2**attempt)
         return self._reclaim(finding, attempt + 1)
 
+    def _record(self, finding: Finding, port: Json) -> None:
+        if finding.bindings:
+            action, more = journal.DELETE_BINDING, {"bindings": list(finding.bindings)}
+        elif self.detach:
+            action, more = journal.DETACH, {}
+        else:
+            action, more = journal.DELETE, self._attachments_in_full(finding)
+        verdict, evidence = finding.verdict.value, finding.evidence
+        journal.append(self.journal_path, action, verdict, evidence, port, **more)
+
+    def _change(self, finding: Finding) -> Result:
+        neutron = self.cloud.neutron
+        if finding.bindings:
+            for binding in finding.bindings:
+                neutron.delete_binding(finding.port, binding["host"])
+            return Result.BINDING_DELETED
+        if self.detach:
+            neutron.detach(finding.port)
+            return Result.DETACHED
+        neutron.delete(finding.port)
+        return Result.DELETED
+
+    def _attachments_in_full(self, finding: Finding) -> dict[str, list[Json]]:
+        """What Neutron drops with a port, and does not show as a part of it."""
+        neutron, attachments = self.cloud.neutron, finding.suspect.attachments
+        found = {}
+        if FLOATING_IP in attachments:
+            found["floating_ips"] = neutron.floating_ips_of(finding.port)
+        if PORT_FORWARDING in attachments:
+            found["port_forwardings"] = neutron.port_forwardings_of(finding.port)
+        return found
+
     def _check_again(self, finding: Finding) -> Json | Result:
         """Return the port's JSON if all that the verdict rests on still holds."""
         before = finding.suspect
-        server = self.cloud.nova.show(before.port.device_id)
-        if server is None and before.server and before.server.deleted:
-            server = before.server
+        server = None
+        if finding.kind is Kind.SERVER:
+            server = self.cloud.nova.show(before.port.device_id)
+            if server is None and before.server and before.server.deleted:
+                server = before.server
         attachments = self.cloud.neutron.attachments_of(before.port)
         port = self.cloud.neutron.show(before.port.id)
         if port is None:
@@ -127,6 +167,9 @@ class Reclaimer:
         now = dataclasses.replace(
             before, port=Port.parse(port), server=server, attachments=attachments
         )
-        again = classify(now, self.context)
+        if finding.kind is Kind.SERVER:
+            again = classify(now, self.context)
+        else:
+            again = search.judge_afresh(self.cloud, finding.kind, now, self.context)
         same = again and (again.port, again.evidence) == (before.port, finding.evidence)
         return port if same else Result.CHANGED

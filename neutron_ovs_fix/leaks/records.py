@@ -9,7 +9,8 @@ from typing import Any, Dict
 
 Json = Dict[str, Any]
 
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_UUID = re.compile(UUID)
 
 #: Attributes that Nova leaves empty when it creates a port.
 _USER_MARKS = {
@@ -21,12 +22,25 @@ _USER_MARKS = {
     "qos_policy_id": "a QoS policy",
     "trunk_details": "a trunk",
 }
+_ENDS_OF_A_MIGRATION = (
+    "cancelled",
+    "completed",
+    "confirmed",
+    "done",
+    "error",
+    "failed",
+    "reverted",
+)
+
+
+def is_id(text: str) -> bool:
+    return bool(_UUID.fullmatch(text))
 
 
 def could_be_novas(device_id: str, device_owner: str) -> bool:
     """Whether a port with these may have been made for a Nova server."""
     novas_owner = not device_owner or device_owner.startswith("compute:")
-    return novas_owner and bool(_UUID.fullmatch(device_id))
+    return novas_owner and is_id(device_id)
 
 
 def _time(text: str | None) -> datetime | None:
@@ -53,6 +67,9 @@ class Port:
     updated: datetime | None
     #: Signs that a user made or adopted the port, in words.
     marks: tuple[str, ...]
+    name: str = ""
+    #: Empty for a member too.
+    vif_type: str = ""
 
     @classmethod
     def parse(cls, port: Json) -> Port:
@@ -66,7 +83,8 @@ class Port:
                 marks.append("a special VNIC type")
         return cls(
             id=port["id"],
-            project_id=port.get("project_id") or port["tenant_id"],
+            project_id=port["project_id" if "project_id" in port else "tenant_id"]
+            or "",
             network_id=port["network_id"],
             device_id=port["device_id"],
             device_owner=port["device_owner"],
@@ -78,6 +96,8 @@ class Port:
             created=_time(port.get("created_at")),
             updated=_time(port.get("updated_at") or port.get("created_at")),
             marks=tuple(marks),
+            name=port.get("name") or "",
+            vif_type=port.get("binding:vif_type") or "",
         )
 
 
@@ -94,6 +114,8 @@ class Server:
     macs: frozenset[str] = frozenset()
     #: Nova knows that it exists, and nothing more.
     in_down_cell: bool = False
+    #: Empty for a member, and for a server that is on no hypervisor.
+    host: str = ""
 
     @classmethod
     def parse(cls, server: Json) -> Server:
@@ -114,4 +136,21 @@ class Server:
                 for addresses in server["addresses"].values()
                 for address in addresses
             ),
+            host=server.get("OS-EXT-SRV-ATTR:host") or "",
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class Migration:
+    status: str
+    changed: datetime | None
+
+    @classmethod
+    def parse(cls, migration: Json) -> Migration:
+        changed = _time(migration["updated_at"] or migration["created_at"])
+        return cls(migration["status"], changed)
+
+    @property
+    def is_over(self) -> bool:
+        """A resize that is "finished" is not: it can still be reverted."""
+        return self.status in _ENDS_OF_A_MIGRATION

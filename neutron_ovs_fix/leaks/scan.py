@@ -7,10 +7,10 @@ import dataclasses
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import datetime, timedelta, timezone
-from typing import Iterable, Iterator, TypeVar
+from typing import Iterable, Iterator, Mapping, TypeVar
 
 from neutron_ovs_fix.leaks.access import Cloud
-from neutron_ovs_fix.leaks.classifier import Context, Finding, Suspect, classify
+from neutron_ovs_fix.leaks.classifier import Context, Finding, Kind, Suspect, classify
 from neutron_ovs_fix.leaks.neutron import Attachments
 from neutron_ovs_fix.leaks.records import Port, Server, could_be_novas
 from neutron_ovs_fix.reporting.progress import Progress
@@ -23,6 +23,9 @@ class Scan:
     ports_seen: int
     context: Context
     findings: list[Finding]
+    kinds: tuple[Kind, ...] = (Kind.SERVER,)
+    #: The kinds of which some ports may have been missed -> why.
+    untold: Mapping[Kind, str] = dataclasses.field(default_factory=dict)
 
 
 def scan(cloud: Cloud, min_age: timedelta, progress: Progress) -> Scan:

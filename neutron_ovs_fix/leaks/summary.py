@@ -8,11 +8,11 @@ import time
 from typing import Iterator, Mapping, Sequence
 
 from neutron_ovs_fix.leaks.access import Cloud
-from neutron_ovs_fix.leaks.classifier import Finding, Verdict
+from neutron_ovs_fix.leaks.classifier import Consent, Finding, Kind, Verdict
 from neutron_ovs_fix.leaks.reclaim import SETTLED, Result
 from neutron_ovs_fix.leaks.scan import Scan
 from neutron_ovs_fix.reporting.metrics import Gauge
-from neutron_ovs_fix.reporting.status import Failure, Status
+from neutron_ovs_fix.reporting.status import Status
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Summary:
 
     @property
     def status(self) -> Status:
-        if self.errors or self.scan.context.cell_down:
+        if self.errors or self.scan.context.cell_down or self.scan.untold:
             return Status.UNKNOWN
         for finding in self.remaining:
             if finding.verdict is Verdict.LEAKED or finding.port.id in self.results:
@@ -47,14 +47,14 @@ class Summary:
             yield f"Result: {tally}."
 
         left = collections.Counter(
-            (f.port.project_id, f.verdict) for f in self.remaining
+            (f.port.project_id, f.verdict) for f in self.remaining if _holds_quota(f)
         )
         freed = collections.Counter(
             f.port.project_id
             for f in self.scan.findings
             if self.results.get(f.port.id) is Result.DELETED
         )
-        for project in sorted({f.port.project_id for f in self.scan.findings}):
+        for project in sorted({f.port.project_id for f in self.scan.findings} - {""}):
             gains = {
                 "regained {}": freed[project],
                 "would regain {}": left[project, Verdict.LEAKED],
@@ -70,12 +70,17 @@ class Summary:
             yield "Stopped at --max-deletions. Run again, or raise it."
         if self.scan.context.cell_down:
             yield "A Nova cell does not answer, so some leaks may have been missed."
+        for kind, reason in self.scan.untold.items():
+            yield f"Could not tell for the kind {kind.value}. {reason}"
 
     def gauges(self) -> list[Gauge]:
         left = collections.Counter(
             (f.port.project_id, f.verdict.value) for f in self.remaining
         )
         results = collections.Counter(self.results.values())
+        possible = list(Result)
+        if Kind.INACTIVE_BINDING not in self.scan.kinds:
+            possible.remove(Result.BINDING_DELETED)
         return [
             *run_gauges(self.status),
             Gauge(
@@ -92,7 +97,7 @@ class Summary:
             Gauge(
                 "leaked_ports_results",
                 "What became of the ports that the last run was to reclaim.",
-                {(result.value,): results[result] for result in Result},
+                {(result.value,): results[result] for result in possible},
                 ("result",),
             ),
         ]
@@ -114,6 +119,13 @@ def run_gauges(status: Status) -> list[Gauge]:
     ]
 
 
+def _holds_quota(finding: Finding) -> bool:
+    """Whether acting on the finding, now or on a later day, could free a port."""
+    if finding.kind is Kind.SERVER:
+        return True
+    return finding.consent is not Consent.NEVER and not finding.bindings
+
+
 def _ports(count: int) -> str:
     return "1 port" if count == 1 else f"{count} ports"
 
@@ -121,7 +133,8 @@ def _ports(count: int) -> str:
 def _quota(cloud: Cloud, project_id: str) -> str:
     try:
         used, limit = cloud.neutron.port_quota(project_id)
-    except Failure:
-        # It needs an extension and a policy that no verdict depends on.
+    except Exception:
+        # It needs an extension and a policy that no verdict depends on, so no kind of
+        # bad answer may end the report.
         return " (quota not readable)"
     return f" (quota: {used} of {'unlimited' if limit < 0 else limit} in use)"

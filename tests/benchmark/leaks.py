@@ -22,7 +22,8 @@ from tests.sandbox.compute.cloud import BIN, Cloud
 from tests.sandbox.compute.faults import Faults
 
 LEAK_EVERY = 100
-MAX_RATIO = 1.0
+#: Most of a scan is Nova's work, which `openstack port list` does not ask for.
+MAX_RATIO = 1.5
 MAX_MEGABYTES = 300
 #: Of the time per port at the largest size to that at the smallest.
 MAX_GROWTH = 1.25

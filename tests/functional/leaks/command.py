@@ -11,6 +11,12 @@ import neutron_ovs_fix
 from tests.sandbox.compute import settings
 from tests.sandbox.compute.proxy import Proxy
 
+SCAN = ("leaked-ports", "--min-age", "0")
+
+
+def naming(port_ids):
+    return [word for port_id in port_ids for word in ("--port", port_id)]
+
 
 @dataclasses.dataclass
 class Run:
@@ -41,7 +47,7 @@ class Command:
         self.nova.close()
         self.neutron.close()
 
-    def start(self, user, *arguments, auth=None, env=(), **streams):
+    def start(self, user, *arguments, name=SCAN, auth=None, env=(), **streams):
         """Without a user, there is no clouds.yaml."""
         cloud = []
         if user:
@@ -63,7 +69,7 @@ class Command:
         return subprocess.Popen(
             [
                 *(self.python, "-m", "neutron_ovs_fix.cmd.cli", *cloud),
-                *("leaked-ports", "-f", "json", "--min-age", "0", *arguments),
+                *(*name, "-f", "json", *arguments),
             ],
             cwd=self.home,
             env={
@@ -85,6 +91,11 @@ class Command:
 
     def __call__(self, *arguments, **options):
         return self.finish(self.start(*arguments, **options))
+
+    def restore(self, user, *arguments):
+        """After this, writes has only what this run wrote."""
+        self.neutron.seen.clear()
+        return self(user, *arguments, name=["restore-ports"])
 
     @property
     def writes(self):

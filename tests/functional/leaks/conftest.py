@@ -7,6 +7,9 @@ from tests.functional.leaks.command import Command
 from tests.sandbox.compute.cloud import Cloud
 from tests.sandbox.compute.faults import Faults
 
+#: The longer suite has a cloud of its own, and runs only when its folder is named.
+collect_ignore = ["long"]
+
 
 @pytest.fixture(scope="session")
 def faults():
@@ -16,8 +19,13 @@ def faults():
 
 
 @pytest.fixture(scope="session")
-def cloud(faults):
-    cloud = Cloud()
+def overrides():
+    return {}
+
+
+@pytest.fixture(scope="session")
+def cloud(faults, overrides):
+    cloud = Cloud(overrides=overrides)
     try:
         cloud.start()
         yield cloud
@@ -37,12 +45,17 @@ def command(cloud, tmp_path):
     command.close()
 
 
-@pytest.fixture(params=["newest", "debian12"])
-def each_sdk(request, command):
-    """Run the test's commands on the newest clients, then on Debian 12's."""
+@pytest.fixture(scope="session")
+def old_python():
     old = os.environ.get("LEAKS_OLD_PYTHON")
     assert old, "set LEAKS_OLD_PYTHON to a Python with requirements/leaks-debian12.txt"
-    command.python = old if request.param == "debian12" else sys.executable
+    return old
+
+
+@pytest.fixture(params=["newest", "debian12"])
+def each_sdk(request, command, old_python):
+    """Run the test's commands on the newest clients, then on Debian 12's."""
+    command.python = old_python if request.param == "debian12" else sys.executable
 
 
 @pytest.fixture(scope="session")
@@ -50,6 +63,11 @@ def _bereaved(admin, faults):
     tenant = admin.add_tenant()
     tenant.dead_server = faults.leak_by_timeout(tenant)["device_id"]
     return tenant
+
+
+@pytest.fixture(scope="session")
+def dead_server(_bereaved):
+    return _bereaved.dead_server
 
 
 @pytest.fixture
@@ -72,10 +90,15 @@ def add_leaks(tenant):
 
 
 @pytest.fixture(scope="session")
-def add_floating_ip(admin):
-    outside = admin.create("neutron", "network", **{"router:external": True})["id"]
+def outside(admin):
+    network_id = admin.create("neutron", "network", **{"router:external": True})["id"]
     subnet = {"cidr": "203.0.113.0/24", "ip_version": 4, "enable_dhcp": False}
-    admin.create("neutron", "subnet", network_id=outside, **subnet)
+    admin.create("neutron", "subnet", network_id=network_id, **subnet)
+    return network_id
+
+
+@pytest.fixture(scope="session")
+def add_floating_ip(admin, outside):
     routed = set()
 
     def add(tenant, **fields):

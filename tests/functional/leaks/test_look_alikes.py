@@ -1,12 +1,13 @@
 """Real leaks, among ports that only look like them."""
 
+import re
 import threading
 import types
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.functional.leaks.command import naming
 from tests.sandbox.compute.faults import CREATE
 from tests.sandbox.compute.settings import HOST
 from tests.sandbox.processes import wait_for
@@ -58,7 +59,7 @@ def scene(cloud, admin, faults, add_floating_ip):
     review["failed unbind"] = faults.fail_unbind(owner)["id"]
     container = owner.add_port(device_id=str(uuid.uuid4()), device_owner="compute:zun")
     admin.update("port", container["id"], **{"binding:host_id": HOST})
-    cloud.sql(f"UPDATE neutron.ports SET status='ACTIVE' WHERE id='{container['id']}'")
+    cloud.set_active(container["id"])
     review["a container's"] = container["id"]
     review["a new container's"] = owner.add_port(device_id=str(uuid.uuid4()))["id"]
     review["named"] = owner.add_port(name="vip", **dead)["id"]
@@ -168,45 +169,26 @@ def test_a_down_cell_that_holds_only_the_proof(cloud, admin, faults, command):
 
 def test_naming_a_port_is_not_always_enough(scene, admin, command):
     scope = ("--project", scene.owner.project_id)
-    refused = command(
-        admin, *scope, "--delete", "--port", scene.review["a container's"]
+    (routers,) = admin.ports(
+        network_id=scene.owner.network_id, device_owner="network:router_interface"
     )
+    reasons = {
+        scene.review["a container's"]: "must stay. Nova has no record",
+        scene.quiet["stopped"]: "It is in use by server .*, which is SHUTOFF",
+        scene.quiet["building"]: "Nova is working on its server",
+        scene.quiet["reserved"]: "It names no server",
+        scene.owner.add_port(device_owner="network:dhcp")["id"]: "is network:dhcp",
+        routers["id"]: f"It is in project {admin.project_id}, which was not scanned",
+        str(uuid.uuid4()): "Neutron has no such port",
+        "vip": "That is not a port's ID",
+    }
+    refused = command(admin, *scope, "--delete", *naming(reasons))
     assert refused.code == 2
-    assert "must stay" in refused.err
+    for told, (port_id, reason) in zip(refused.err.split("Also,"), reasons.items()):
+        assert re.search(f"port {port_id} .*{reason}", told)
+    assert refused.err.count("Also,") == len(reasons) - 1
     assert not command.writes
 
     archived = scene.review.pop("archived")
     assert command(admin, *scope, "--delete", "--port", archived).code == 0
     assert [write.path for write in command.writes] == [f"/v2.0/ports/{archived}"]
-
-
-def test_in_a_loop_while_servers_boot_and_die(admin, faults, command):
-    owner = admin.add_tenant()
-    own_port = owner.add_port()["id"]
-    leaks = set()
-
-    def churn():
-        for _ in range(2):
-            servers = [owner.request_server(), owner.request_server(own_port)]
-            for server_id in servers:
-                owner.wait_for_status(server_id, "ACTIVE")
-                assert len(owner.ports(device_id=server_id)) == 1
-            for server_id in servers:
-                owner.destroy(server_id)
-            leaks.add(faults.leak_by_timeout(owner)["id"])
-
-    runs = []
-    with ThreadPoolExecutor(1) as pool:
-        churning = pool.submit(churn)
-        while not churning.done() and len(runs) < 200:
-            user = (admin, owner)[len(runs) % 2]
-            runs.append(command(user, "--project", owner.name, *EVERYTHING))
-        churning.result()
-    runs.append(command(owner, *EVERYTHING))
-
-    assert len(runs) > 2
-    assert [run.err for run in runs if run.code] == []
-    assert {write.path.split("/")[-1] for write in command.writes} == leaks
-    assert [port["id"] for port in owner.ports(project_id=owner.project_id)] == [
-        own_port
-    ]

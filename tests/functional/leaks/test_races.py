@@ -1,5 +1,6 @@
 """What can happen between the scan and the delete."""
 
+import signal
 import threading
 
 import pytest
@@ -77,6 +78,37 @@ def test_killed_as_it_deletes(tenant, add_leaks, command):
     assert command(tenant, "--delete").code == 0
     assert [entry["port"]["id"] for entry in command.journaled()] == leaks
     assert remaining(tenant) == []
+
+
+def test_stopped_as_it_deletes(tenant, add_leaks, command):
+    leaks = add_leaks(3)
+
+    def stop(exchange):
+        process.terminate()
+        process.wait(120)
+
+    with command.neutron.intercept(f"DELETE .*{leaks[1]}", stop):
+        process = command.start(tenant, "--delete")
+        run = command.finish(process)
+    assert run.column("Result") == dict(zip(leaks, ["deleted", "failed", "skipped"]))
+    assert f"Interrupted at port {leaks[1]}" in run.err
+    assert run.code == -signal.SIGTERM
+
+
+def test_malformed_answers_after_a_deletion(tenant, add_leaks, command):
+    deleted, failed = add_leaks(2)
+    quota = command.neutron.intercept(
+        "GET /v2.0/quotas/", lambda e: e.reply(200, b"{}")
+    )
+    port = command.neutron.intercept(
+        f"GET /v2.0/ports/{failed}", lambda e: e.reply(200, b'{"port": 1}')
+    )
+    with quota, port:
+        run = command(tenant, "--delete")
+    assert run.column("Result") == {deleted: "deleted", failed: "failed"}
+    assert "regained 1 port, would regain 1 port (quota not readable)" in run.err
+    assert f"Unexpected error at port {failed}" in run.err
+    assert run.code == 2
 
 
 def test_twice_at_once(tenant, add_leaks, command):

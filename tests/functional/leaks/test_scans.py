@@ -5,17 +5,12 @@ import io
 import os
 import pty
 import re
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 PREFIX = "neutron_ovs_fix_leaked_ports_"
-
-
-def marker_of(exchange):
-    return parse_qs(urlsplit(exchange.path).query)["marker"][0]
 
 
 def read_metrics(path):
@@ -31,7 +26,7 @@ def test_neutrons_marker_vanishes(tenant, add_leaks, command):
     answers = []
 
     def delete_marker(exchange):
-        tenant.call("neutron", "DELETE", f"/ports/{marker_of(exchange)}")
+        tenant.call("neutron", "DELETE", f"/ports/{exchange.marker}")
         answers.append(exchange.forward())
         exchange.reply(*answers[0])
 
@@ -39,25 +34,6 @@ def test_neutrons_marker_vanishes(tenant, add_leaks, command):
         run = command(tenant, "--page-size", "2")
     assert answers[0][0] == 404
     assert sorted(run.rows) == [leaks[0], *leaks[2:]]
-
-
-def test_novas_marker_vanishes(cloud, admin, command):
-    owner = admin.add_tenant()
-    servers = [owner.request_server() for _ in range(2)]
-    for server_id in servers:
-        owner.wait_for_status(server_id, "ACTIVE")
-    answers = []
-
-    def delete_marker(exchange):
-        owner.destroy(marker_of(exchange))
-        cloud.archive(marker_of(exchange))
-        answers.append(exchange.forward())
-        exchange.reply(*answers[0])
-
-    with command.nova.intercept(r"GET /v2.1/servers\?.*marker", delete_marker, 1):
-        run = command(owner, "--page-size", "1")
-    assert answers[0][0] == 400
-    assert (run.code, run.rows) == (0, {})
 
 
 @pytest.mark.usefixtures("each_sdk")

@@ -1,13 +1,8 @@
 """The bug report, from the dropped connection to a server that boots again."""
 
-import re
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
-REFERENCE = Path(__file__).parents[3] / "docs/leaked-ports-reference.md"
+from tests.functional.leaks.comparison import lasting, restored
 
 
 def variables(user):
@@ -97,26 +92,39 @@ def test_a_duplicate_goes_only_by_name(admin, faults, command):
     run = command(tenant, "--delete", "--port", duplicate["id"], "--port", used["id"])
     assert run.code == 2
     assert f"port {used['id']} is not among the findings" in run.err
+    assert f"in use by server {used['device_id']}, which is ACTIVE" in run.err
     assert not command.writes
 
     assert command(tenant, "--delete", "--port", duplicate["id"]).code == 0
     assert tenant.ports() == [used]
 
 
-def test_the_documented_recipe_recreates_a_port(tenant, add_leaks, command):
-    (port_id,) = add_leaks(1)
+def test_a_member_undoes_a_deletion(tenant, add_leaks, add_floating_ip, command):
+    pairs = [{"ip_address": "192.0.2.99"}]
+    (port_id,) = add_leaks(1, description="ours", allowed_address_pairs=pairs)
+    tenant.call("neutron", "PUT", f"/ports/{port_id}/tags/keep")
+    floating_ip = add_floating_ip(tenant, port_id=port_id)["id"]
     before = tenant.show("neutron", "port", port_id)
-    assert command(tenant, "--delete").code == 0
+    assert command(tenant, "--delete", "--port", port_id).code == 0
     (entry,) = command.journaled()
     assert (entry["version"], entry["action"], entry["port"]) == (1, "delete", before)
 
-    (recipe,) = re.findall(r"```python\n(.*?)```", REFERENCE.read_text(), re.S)
-    subprocess.run(
-        [sys.executable, "-c", recipe, command.journal, port_id],
-        env=variables(tenant),
-        check=True,
-    )
-    (after,) = tenant.ports(project_id=tenant.project_id)
-    for key in ("mac_address", "fixed_ips", "network_id", "security_groups"):
-        assert after[key] == before[key]
-    assert after["device_id"] == ""
+    run = command.restore(tenant, "--port", port_id, "--apply")
+    assert (run.code, run.column("Result")) == (0, {port_id: "restored"})
+    after = restored(tenant, run, before)
+    assert lasting(after) == lasting({**before, "device_id": ""})
+    assert tenant.show("neutron", "floatingip", floating_ip)["port_id"] == after["id"]
+
+
+def test_a_deleted_projects_port_goes_only_by_kind_and_name(admin, command):
+    gone = admin.add_tenant()
+    orphan = gone.add_port()["id"]
+    shares = gone.add_port(device_owner="manila:share")["id"]
+    admin.call("keystone", "DELETE", f"/projects/{gone.project_id}")
+    delete = ("--project", gone.project_id, "--delete")
+
+    assert command(admin, *delete).rows == {}
+    run = command(admin, *delete, "--kind", "all", "--port", orphan)
+    assert run.column("Kind") == {orphan: "project", shares: "project"}
+    assert run.column("Needs") == {orphan: "port", shares: ""}
+    assert [port["id"] for port in admin.ports(project_id=gone.project_id)] == [shares]

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,6 +25,7 @@ WSGI = {
     "placement": "placement.wsgi.api",
     "nova": "nova.wsgi.osapi_compute",
     "neutron": "neutron.wsgi.api",
+    "octavia": "octavia.wsgi.api",
 }
 CATALOG = {
     "glance": ("image", ""),
@@ -61,13 +63,14 @@ class Cloud:
     is there to go down.
     """
 
-    def __init__(self, api_workers=1):
+    def __init__(self, api_workers=1, overrides=None):
+        self.overrides = overrides or {}
         self.api_workers = api_workers
         self.daemons = []
         self.admin = User("admin")
 
     def start(self):
-        settings.write()
+        settings.write(self.overrides)
         settings.FAR_SOCKET.symlink_to(MariaDB.SOCKET)
         rabbitmq = self._start(RabbitMQ())
         self.database = self._start(MariaDB())
@@ -92,7 +95,7 @@ class Cloud:
         self.daemons.append(daemon)
         return daemon.start()
 
-    def _serve(self, service):
+    def _serve(self, service, *options):
         # One request at a time per worker, or a busy one would take the next too.
         several = self.api_workers > 1 and service in ("nova", "neutron")
         workers = ("--processes", self.api_workers, "--lazy-apps", "--enable-threads")
@@ -105,6 +108,7 @@ class Cloud:
             *(workers if several else ("--threads", 4)),
             *("--need-app", "--die-on-term"),
             *("--set", "start-time=1", "--socket-timeout", "300"),
+            *options,
             env={
                 **ENV,
                 f"OS_{service.upper()}_CONFIG_DIR": settings.ETC / service,
@@ -129,17 +133,22 @@ class Cloud:
         )
         self._serve("keystone")
         for name, (kind, suffix) in CATALOG.items():
-            service = self.admin.create("keystone", "service", name=name, type=kind)
-            for interface in ("public", "internal"):
-                self.admin.create(
-                    "keystone",
-                    "endpoint",
-                    service_id=service["id"],
-                    interface=interface,
-                    url=settings.url(name) + suffix,
-                )
+            self._register(name, kind, suffix)
+        self.admin.create("keystone", "role", name=settings.BLINKERED)
         self.admin.grant(self.admin.user_id, self.admin.project_id, "service")
         self.admin = User("admin")
+
+    def _register(self, name, kind, suffix=""):
+        service = self.admin.create("keystone", "service", name=name, type=kind)
+        for interface in ("public", "internal"):
+            self.admin.create(
+                "keystone",
+                "endpoint",
+                service_id=service["id"],
+                interface=interface,
+                url=settings.url(name) + suffix,
+            )
+        return service["id"]
 
     def _glance(self):
         manage("glance", "db_sync")
@@ -148,14 +157,8 @@ class Cloud:
 
     def _neutron(self):
         _run("python", "-c", NEUTRON_SCHEMA, settings.database("neutron"))
-        agent = json.dumps({"bridge_mappings": {}, "tunnel_types": []})
-        self.sql(
-            "INSERT INTO neutron.agents (id, agent_type, `binary`, topic, host,"
-            " created_at, started_at, heartbeat_timestamp, configurations) VALUES"
-            " (UUID(), 'Open vSwitch agent', 'neutron-openvswitch-agent', 'N/A',"
-            f" '{settings.HOST}', UTC_TIMESTAMP, UTC_TIMESTAMP, UTC_TIMESTAMP,"
-            f" '{agent}')"
-        )
+        for host in (settings.HOST, settings.OTHER_HOST):
+            self.add_agent("Open vSwitch agent", host)
         self._serve("neutron")
 
     def _nova_schema(self):
@@ -165,7 +168,7 @@ class Cloud:
         tables = self.sql("SHOW TABLES IN nova").split()
         for cell in ("nova_cell0", "nova_far"):
             self.sql("".join(f"CREATE TABLE {cell}.{t} LIKE nova.{t};" for t in tables))
-        for cell, uuid, queue in (
+        for cell, cell_id, queue in (
             ("nova_cell0", "'00000000-0000-0000-0000-000000000000'", "none:///"),
             ("nova", "UUID()", RabbitMQ.url()),
             ("nova_far", "UUID()", RabbitMQ.url()),
@@ -173,9 +176,13 @@ class Cloud:
             self.sql(
                 "INSERT INTO nova_api.cell_mappings (created_at, uuid, name,"
                 " transport_url, database_connection, disabled) VALUES (UTC_TIMESTAMP,"
-                f" {uuid}, '{cell}', '{queue}', '{settings.database(cell)}', 0)"
+                f" {cell_id}, '{cell}', '{queue}', '{settings.database(cell)}', 0)"
             )
-        for cell, host in (("nova", settings.HOST), ("nova_far", "far")):
+        for cell, host in (
+            ("nova", settings.HOST),
+            ("nova", settings.OTHER_HOST),
+            ("nova_far", "far"),
+        ):
             self.sql(
                 "INSERT INTO nova_api.host_mappings (cell_id, host) SELECT id,"
                 f" '{host}' FROM nova_api.cell_mappings WHERE name = '{cell}'"
@@ -208,6 +215,53 @@ class Cloud:
             "the hypervisor to offer its resources",
             interval=0.5,
         )
+
+    def add_agent(self, agent_type, host, heartbeat="UTC_TIMESTAMP"):
+        """Add the row that an agent's first report would. Return its ID."""
+        agent_id = str(uuid.uuid4())
+        configurations = json.dumps({"bridge_mappings": {}, "tunnel_types": []})
+        self.sql(
+            "INSERT INTO neutron.agents (id, agent_type, `binary`, topic, host,"
+            " created_at, started_at, heartbeat_timestamp, configurations) VALUES"
+            f" ('{agent_id}', '{agent_type}', 'agent', 'N/A', '{host}', {heartbeat},"
+            f" {heartbeat}, {heartbeat}, '{configurations}')"
+        )
+        return agent_id
+
+    def set_active(self, port_id):
+        """No agent is there to report the port up."""
+        self.sql(f"UPDATE neutron.ports SET status = 'ACTIVE' WHERE id = '{port_id}'")
+
+    @contextlib.contextmanager
+    def octavia(self):
+        """Octavia's API, which makes a load balancer's port. No worker runs."""
+        config = ("--config-file", settings.path("octavia"))
+        _run("octavia-db-manage", *config, "upgrade", "head")
+        self._serve("octavia", "--pyargv", " ".join(map(str, config)))
+        service_id = self._register("octavia", "load-balancer")
+        yield
+        self.admin.call("keystone", "DELETE", f"/services/{service_id}")
+
+    @contextlib.contextmanager
+    def other_hypervisor(self):
+        state = settings.ETC / settings.OTHER_HOST
+        own = {"DEFAULT": {"host": settings.OTHER_HOST, "state_path": state}}
+        file = settings.write_file(state / "nova.conf", own)
+        (state / "instances").mkdir()
+        config = ("--config-file", settings.path("nova"), "--config-file", file)
+        compute = Daemon("nova-compute-2", BIN / "nova-compute", *config, env=ENV)
+        providers = "SELECT DISTINCT resource_provider_id FROM placement.inventories"
+        self._start(compute).wait_for(
+            lambda: len(self.sql(providers).split()) == 2,
+            "the second hypervisor to offer its resources",
+            interval=0.5,
+        )
+        yield
+        # Or the scheduler would send the servers of later tests there.
+        query = f"/os-services?host={settings.OTHER_HOST}"
+        (service,) = self.admin.call("nova", "GET", query)["services"]
+        path = f"/os-services/{service['id']}"
+        self.admin.call("nova", "PUT", path, json={"status": "disabled"})
 
     def move_to_far_cell(self, server_id):
         steps = ["SET foreign_key_checks = 0"]

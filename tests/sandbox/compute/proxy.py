@@ -8,6 +8,7 @@ import socket
 import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
 
 from tests.sandbox import isolation
 
@@ -27,6 +28,11 @@ class Exchange(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+    @property
+    def marker(self):
+        """The item after which this request for a page starts."""
+        return parse_qs(urlsplit(self.path).query)["marker"][0]
 
     def forward(self):
         """Send the request to the service. Return (status, body, headers)."""

@@ -1,6 +1,7 @@
 """The addresses and configuration files of the compute cloud."""
 
 import configparser
+import json
 import sys
 from pathlib import Path
 
@@ -11,6 +12,10 @@ ETC = STATE / "compute"
 #: A link to the database's socket. Without it, the far cell is down.
 FAR_SOCKET = ETC / "far.sock"
 HOST = "hypervisor"
+#: Ports bind here too, but no compute service runs until a test starts one.
+OTHER_HOST = "other-hypervisor"
+#: Neutron hides routers, agents and bindings from this role, even with admin beside it.
+BLINKERED = "blinkered"
 IMAGE = "11111111-1111-4111-8111-111111111111"
 PASSWORD = "sandbox"
 PORTS = {
@@ -19,8 +24,9 @@ PORTS = {
     "placement": 8778,
     "nova": 8774,
     "neutron": 9696,
+    "octavia": 9876,
 }
-#: Nova reaches Neutron only through a proxy on this port.
+#: Nova and Octavia reach Neutron only through a proxy on this port.
 NOVA_TO_NEUTRON = 19696
 
 
@@ -94,6 +100,7 @@ _FILES = {
             "notify_nova_on_port_data_changes": False,
         },
         "database": {"connection": database("neutron")},
+        "oslo_policy": {"policy_file": ETC / "neutron/policy.yaml"},
         "ml2": {
             "type_drivers": "local",
             "tenant_network_types": "local",
@@ -130,6 +137,36 @@ _FILES = {
             "endpoint_override": f"http://127.0.0.1:{NOVA_TO_NEUTRON}",
         },
     },
+    "octavia/octavia.conf": {
+        **_COMMON,
+        "DEFAULT": {"transport_url": RabbitMQ.url()},
+        "database": {"connection": database("octavia")},
+        "oslo_messaging": {"topic": "octavia"},
+        "certificates": {"cert_manager": "noop_cert_manager"},
+        "service_auth": _SERVICE_USER,
+        "neutron": {
+            **_SERVICE_USER,
+            "endpoint_override": f"http://127.0.0.1:{NOVA_TO_NEUTRON}",
+        },
+    },
+}
+_NEUTRON_POLICY = {
+    "get_router": f"(role:admin or project_id:%(project_id)s) and not role:{BLINKERED}",
+    "get_agent": f"role:admin and not role:{BLINKERED}",
+    "get_port_binding": f"role:admin and not role:{BLINKERED}",
+}
+#: Laid over neutron.conf, this gives a port every field that ML2/OVS has for one.
+ALL_PORT_FIELDS = {
+    "DEFAULT": {
+        "service_plugins": "router,trunk,port_forwarding,qos",
+        "dns_domain": "sandbox.test.",
+    },
+    "ml2": {
+        "extension_drivers": "port_security,qos,dns_domain_ports,data_plane_status,"
+        "port_device_profile,port_hardware_offload_type,port_hints,"
+        "port_hint_ovs_tx_steering,port_numa_affinity_policy,port_trusted,"
+        "uplink_status_propagation"
+    },
 }
 
 
@@ -138,13 +175,21 @@ def path(service):
     return ETC / name
 
 
-def write():
-    for name, sections in _FILES.items():
-        parser = configparser.ConfigParser(interpolation=None, default_section="none")
+def write_file(file, *layers):
+    parser = configparser.ConfigParser(interpolation=None, default_section="none")
+    for sections in layers:
         parser.read_dict(sections)
-        (ETC / name).parent.mkdir(parents=True, exist_ok=True)
-        with (ETC / name).open("w") as file:
-            parser.write(file)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("w") as stream:
+        parser.write(stream)
+    return file
+
+
+def write(overrides):
+    """overrides has, by service, sections to lay over those above."""
+    for name, sections in _FILES.items():
+        write_file(ETC / name, sections, overrides.get(name.split("/")[0], {}))
+    (ETC / "neutron/policy.yaml").write_text(json.dumps(_NEUTRON_POLICY))
     (ETC / "instances").mkdir()
     # Nova's API looks for this file beside nova.conf, whatever nova.conf says.
     (ETC / "nova/api-paste.ini").symlink_to(_paste("nova"))

@@ -8,7 +8,13 @@ import requests
 from tests.sandbox.compute import settings
 from tests.sandbox.processes import wait_for
 
-PREFIXES = {"keystone": "/v3", "glance": "/v2", "nova": "/v2.1", "neutron": "/v2.0"}
+PREFIXES = {
+    "keystone": "/v3",
+    "glance": "/v2",
+    "nova": "/v2.1",
+    "neutron": "/v2.0",
+    "octavia": "/v2/lbaas",
+}
 
 
 class User:
@@ -89,16 +95,21 @@ class User:
     def ports(self, **filters):
         return self.call("neutron", "GET", "/ports", params=filters)["ports"]
 
+    def bindings(self, port_id):
+        found = self.call("neutron", "GET", f"/ports/{port_id}/bindings")["bindings"]
+        return {binding["host"]: binding for binding in found}
+
     def grant(self, user_id, project_id, role):
         (found,) = self.call("keystone", "GET", f"/roles?name={role}")["roles"]
         path = f"/projects/{project_id}/users/{user_id}/roles/{found['id']}"
         self.call("keystone", "PUT", path)
 
-    def add_tenant(self, role="member"):
+    def add_tenant(self, role="member", *more_roles):
         name = f"tenant-{uuid.uuid4().hex[:8]}"
         project = self.create("keystone", "project", name=name, domain_id="default")
         user = self.create("keystone", "user", name=name, password=settings.PASSWORD)
-        self.grant(user["id"], project["id"], role)
+        for each in (role, *more_roles):
+            self.grant(user["id"], project["id"], each)
         return Tenant(name)
 
 
@@ -123,6 +134,10 @@ class Tenant(User):
     def add_port(self, **fields):
         network_id = self.subnet["network_id"]
         return self.create("neutron", "port", network_id=network_id, **fields)
+
+    def placement(self):
+        """The fields with which an admin makes a port for this user."""
+        return {"project_id": self.project_id, "network_id": self.subnet["network_id"]}
 
     def request_server(self, port_id=None):
         nic = {"port": port_id} if port_id else {"uuid": self.subnet["network_id"]}

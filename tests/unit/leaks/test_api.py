@@ -13,7 +13,9 @@ from tests.unit.leaks.recorded import ANSWERS, port
 def answer(status, body):
     response = requests.Response()
     response.status_code = status
-    response._content = (body if isinstance(body, str) else json.dumps(body)).encode()
+    is_text = isinstance(body, str)
+    response.headers["Content-Type"] = "text/html" if is_text else "application/json"
+    response._content = (body if is_text else json.dumps(body)).encode()
     return response
 
 
@@ -90,6 +92,7 @@ def test_a_marker_that_never_works_is_an_error():
         (502, "<h1>Bad Gateway</h1>", "HTTP 502: <h1>Bad Gateway"),
         (200, "<h1>Log in</h1>", "did not answer GET /ports with JSON"),
         (200, {"versions": []}, "without ports"),
+        (200, {"ports": [{"name": "a"}]}, "Neutron answered GET /ports without id"),
         (
             200,
             {"ports": [], "ports_links": [{"rel": "next", "href": "?marker=a"}]},
@@ -106,6 +109,27 @@ def test_only_a_404_means_not_found():
     assert service(Always(404, {})).find("/ports/x") is None
     with pytest.raises(HttpError):
         service(Always(403, {})).find("/ports/x")
+
+
+def test_only_a_404_that_names_the_item_is_proof():
+    def lacks(status, body):
+        return service(Always(status, body)).lacks("/routers", "r1")
+
+    assert lacks(404, {"NeutronError": {"message": "Router r1 could not be found"}})
+    assert not lacks(200, {"router": {}})
+    for status, body in (
+        (404, {"NeutronError": {"message": "The resource could not be found."}}),
+        (404, "<p>The requested URL /routers/r1 was not found.</p>"),
+        (403, {"error": {"message": "You may not see r1"}}),
+    ):
+        with pytest.raises(HttpError):
+            lacks(status, body)
+
+
+@pytest.mark.parametrize("client", [Nova, Neutron])
+def test_an_empty_answer_does_not_mean_gone(client):
+    with pytest.raises(Failure, match="without"):
+        client(service(Always(200, {})), True).show("x")
 
 
 def test_another_servers_record_is_no_proof():

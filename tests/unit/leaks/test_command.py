@@ -40,10 +40,13 @@ def run(tmp_path):
     return run
 
 
-def test_help_needs_no_neutron(run):
-    done = run("leaked-ports", "--help")
+@pytest.mark.parametrize(
+    ("command", "own"), [("leaked-ports", "--delete"), ("restore-ports", "--apply")]
+)
+def test_help_needs_no_neutron(command, own, run):
+    done = run(command, "--help")
     assert done.returncode == 0
-    for option in ("--delete", "--os-cloud", "--os-username", "--format"):
+    for option in (own, "--os-cloud", "--os-username", "--format"):
         assert option in done.stdout
 
 
@@ -65,6 +68,10 @@ def test_subcommands_load_lazily(run):
         ("leaked-ports --min-age=-1", "not a whole number from 0"),
         ("leaked-ports --delete --project=", "must not be empty"),
         ("leaked-ports --delete -c Typo", "No recognized column"),
+        ("restore-ports --apply", "Choose what to restore"),
+        ("restore-ports --since 31/01/2026", "is not a time such as"),
+        ("restore-ports --since 2026-01-01", "Cannot read the journal"),
+        ("restore-ports --journal /dev/null --port x", "has no entry for port x"),
     ],
 )
 def test_errors_exit_2_and_name_the_cause(arguments, message, run):

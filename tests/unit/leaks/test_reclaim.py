@@ -77,6 +77,13 @@ def test_a_delete_of_unknown_fate_stops_the_run(cloud, reclaim):
     assert reclaim(server(), count=2) == [Result.FAILED, Result.SKIPPED]
 
 
+@pytest.mark.parametrize("error", [TypeError("null"), KeyboardInterrupt()])
+def test_no_error_loses_the_results_so_far(error, cloud, reclaim):
+    cloud.neutron.attachments_of.side_effect = [(), error]
+    results = reclaim(server(), count=3)
+    assert results == [Result.DELETED, Result.FAILED, Result.SKIPPED]
+
+
 def test_retries_end(cloud, reclaim):
     cloud.neutron.delete.side_effect = refusal(429)
     with mock.patch("time.sleep"):

@@ -1,0 +1,108 @@
+"""Inactive bindings that no migration explains (Neutron bug 1979072).
+
+A live migration binds a port on a second host. If that binding or the first is left
+behind, the next migration to its host fails. The cure is to delete the binding: the
+port belongs to a running server.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+from typing import Iterable, Sequence
+
+from neutron_ovs_fix.leaks.access import Cloud
+from neutron_ovs_fix.leaks.classifier import (
+    Consent,
+    Context,
+    Finding,
+    Suspect,
+    conclude,
+)
+from neutron_ovs_fix.leaks.orphans.owners import Owners
+from neutron_ovs_fix.leaks.records import Json, Server, could_be_novas
+from neutron_ovs_fix.reporting.progress import Progress
+from neutron_ovs_fix.reporting.status import Failure
+
+#: Neutron shows bindings only port by port. This many requests are in flight at once.
+_THREADS = 4
+#: A failure or Ctrl-C waits for no more than this many requests.
+_BATCH = 40
+_MOVING = ("MIGRATING", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE")
+
+
+class InactiveBinding:
+    def __init__(self, owners: Owners, cloud: Cloud) -> None:
+        self._owners = owners
+        self._cloud = cloud
+
+    def suspects(self, outlines: Sequence[Json], progress: Progress) -> Iterable[Json]:
+        neutron = self._cloud.neutron
+        if "binding-extended" not in neutron.extensions:
+            raise Failure("Neutron lacks the extension binding-extended.")
+        ports = [port for port in outlines if _is_a_servers(port)]
+        shown, hidden = False, False
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for start in range(0, len(ports), _BATCH):
+                progress(f"Reading bindings: {start:,} of {len(ports):,} ports")
+                batch = ports[start : start + _BATCH]
+                answers = pool.map(neutron.bindings, [port["id"] for port in batch])
+                for port, bindings in zip(batch, answers):
+                    shown |= bool(bindings)
+                    hidden |= bindings == [] and bool(port.get("binding:host_id"))
+                    if _with_status(bindings, "INACTIVE"):
+                        yield port
+        if hidden and not shown:
+            raise Failure("Neutron shows these credentials no binding of any port.")
+
+    def judge(self, suspect: Suspect, context: Context) -> Finding | None:
+        # Nova notes a migration before it binds the port, so read the binding first.
+        port = suspect.port
+        bindings = self._cloud.neutron.bindings(port.id)
+        inactive = _with_status(bindings, "INACTIVE")
+        if not inactive or not could_be_novas(port.device_id, port.device_owner):
+            return None
+        server = self._owners.server(port.device_id)
+        changed = None
+        if server and not (server.deleted or server.in_down_cell):
+            migrations = self._cloud.nova.migrations(server.id)
+            if server.busy or server.status in _MOVING:
+                return None
+            if not all(migration.is_over for migration in migrations):
+                return None
+            changed = max(filter(None, (m.changed for m in migrations)), default=None)
+
+        hosts = ", ".join(sorted(binding["host"] for binding in inactive))
+        active = [binding["host"] for binding in _with_status(bindings, "ACTIVE")]
+        consent, words = _weigh(server, active)
+        evidence = f"The port has an inactive binding on {hosts}. {words}"
+        # What hangs on the port does not matter, as the port stays.
+        finding = conclude(Suspect(port, server), context, consent, evidence, changed)
+        return dataclasses.replace(finding, bindings=tuple(inactive))
+
+
+def _weigh(server: Server | None, active_hosts: list[str]) -> tuple[Consent, str]:
+    if server is None or server.in_down_cell:
+        return Consent.NEVER, "Nova cannot say whether its server is migrating."
+    goes = "--delete removes that binding and keeps the port."
+    if server.deleted:
+        return Consent.PORT_ID, f"Nova shows its server as DELETED. {goes}"
+    if active_hosts != [server.host] or not server.host:
+        return Consent.NEVER, (
+            f"No migration is under way, but Nova shows the server on"
+            f" {server.host or 'no host'} and the active binding is on"
+            f" {', '.join(active_hosts) or 'no host'}. The inactive one may be needed."
+        )
+    return Consent.PORT_ID, (
+        f"No migration is under way, and the server and the active binding are on"
+        f" {server.host}. {goes}"
+    )
+
+
+def _is_a_servers(port: Json) -> bool:
+    owner = port["device_owner"]
+    return bool(owner) and could_be_novas(port["device_id"], owner)
+
+
+def _with_status(bindings: list[Json] | None, status: str) -> list[Json]:
+    return [binding for binding in bindings or () if binding["status"] == status]
