@@ -49,6 +49,21 @@
       tox_envlist: leaks
 
 - job:
+    name: neutron-ovs-fix-leaks-long
+    parent: neutron-ovs-fix-tox
+    description: restore-ports and every kind of orphan, on the real services.
+    vars:
+      tox_envlist: leaks-long
+
+- job:
+    name: neutron-ovs-fix-audit
+    parent: neutron-ovs-fix-tox
+    description: audit, its --fix and diagnose, on healthy and on broken real switches.
+    timeout: 10800
+    vars:
+      tox_envlist: audit-n29
+
+- job:
     name: neutron-ovs-fix-churn
     parent: neutron-ovs-fix-tox
     description: A long seeded run of random port events and outages on real OVS.

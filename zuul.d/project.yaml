@@ -19,6 +19,8 @@
         - neutron-ovs-fix-functional-n27
         - neutron-ovs-fix-functional-n28
         - neutron-ovs-fix-master
+        - neutron-ovs-fix-audit
+        - neutron-ovs-fix-leaks-long
         - neutron-ovs-fix-churn
         - neutron-ovs-fix-scenarios
         - neutron-ovs-fix-debian

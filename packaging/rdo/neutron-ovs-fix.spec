@@ -1,5 +1,5 @@
 Name:           neutron-ovs-fix
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Neutron Open vSwitch agent that cleans up after every port
 License:        Apache-2.0
@@ -40,5 +40,8 @@ install -D -m 644 -t %{buildroot}%{_datadir}/%{name} packaging/rdo/%{name}.conf
 %{_datadir}/%{name}
 
 %changelog
+* Tue Dec 29 2026 Local build <root@localhost> - 0.2.0-1
+- See CHANGELOG.md for what to know before an upgrade.
+
 * Fri Dec 25 2026 Local build <root@localhost> - 0.1.0-1
 - First release.

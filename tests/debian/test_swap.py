@@ -3,6 +3,8 @@
 The tests are the steps of one story, and run in order.
 """
 
+import re
+
 import pytest
 
 from tests.debian.service import INIT_SCRIPT, LOG_FILE, NAME, PID_FILE, Service, choose
@@ -79,7 +81,8 @@ def test_ours_leaves_nothing(bench, name):
 
 
 def test_the_way_back_loses_no_ping(bench):
-    assert "neutron_ovs_fix/" not in LOG_FILE.read_text(), "a traceback of ours"
+    in_tracebacks = re.findall(r'File ".*neutron_ovs_fix/.*', LOG_FILE.read_text())
+    assert in_tracebacks == []
     assert restart(bench, "stock") == []
     assert "neutron-ovs-fix is running" not in LOG_FILE.read_text()
     assert bench.run(DEPARTURES["detach"]) == CLEAN

@@ -3,11 +3,15 @@
 import configparser
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import jinja2
 import pytest
 import yaml
+
+from neutron_ovs_fix.audit.command import Audit
+from tests.unit.audit.hosts import LEAKING
 
 TOP = Path(__file__).parents[2]
 PACKAGING = TOP / "packaging"
@@ -74,3 +78,32 @@ def test_the_devstack_plugin(service, agent, expected):
         text=True,
     )
     assert stack.stdout.splitlines() == expected
+
+
+AUDIT = PACKAGING / "audit"
+
+
+def test_the_alert_rules_fire_when_they_should():
+    cases = Path(__file__).with_name("audit") / "alerts.yaml"
+    subprocess.run(["promtool", "test", "rules", cases], check=True)
+
+
+def test_the_alert_rules_use_only_metrics_that_the_audit_writes(tmp_path):
+    path = tmp_path / "audit.prom"
+    command = [sys.executable, "-m", "neutron_ovs_fix.cmd.cli", "audit", "--no-cloud"]
+    subprocess.run([*command, LEAKING, f"--metrics-file={path}"], check=False)
+    rules = (AUDIT / "alerts.yaml").read_text()
+    used = re.findall(r'neutron_ovs_fix_\w+(?:\{\w+="\w+"\})?', rules)
+    assert len(used) > 3
+    assert set(used) <= {line.split()[0] for line in path.read_text().splitlines()}
+
+
+@pytest.mark.parametrize("name", ["neutron-ovs-fix-audit.service", "kolla.conf"])
+def test_the_timer_s_command_line_is_one_that_the_audit_takes(name):
+    unit = (AUDIT / name).read_text().replace("\\\n", " ")
+    words = re.search(r"(?m)^ExecStart=(.+)", unit)[1].split()
+    parser = Audit(None, None).get_parser("audit")
+    arguments = parser.parse_args(words[words.index("audit") + 1 :])
+    assert arguments.metrics_file.endswith(".prom")
+    assert arguments.config
+    assert not (arguments.fix or arguments.dumps)
