@@ -12,6 +12,7 @@ loop        when the reconciler runs, and what happens if it cannot
 assembly    builds the objects and connects them
 bridge      port lookups that agree with the ledger, and what the switch has refused
 cache       what the server has said about a port; asks it off the loop
+members     remembers the addresses of each remote group's members
 questions   other calls to the server, which the loop waits for only briefly
 server      what Neutron's code gets in place of its client for the server
 status      sends the statuses, and corrects those that late reports have undone

@@ -17,6 +17,7 @@ from oslo_log import log as logging
 
 from neutron_ovs_fix import background
 from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.agent.members import Members
 from neutron_ovs_fix.agent.questions import SILENCE, NotYet, Questions
 from neutron_ovs_fix.core.ledger import Verdict
 
@@ -64,10 +65,12 @@ class Cache:
         # are never queried again, so the port would drop out of them for good.
         self._cache.record_resource_remove = lambda *_args: None
         self._compare = self._cache._get_changed_fields
-        self._cache._get_changed_fields = self._note_echo
+        self._members = Members(self._groups_rpc)
+        self._cache._get_changed_fields = self._note_change
 
-    def _note_echo(self, old: Any, new: Any) -> Any:
+    def _note_change(self, old: Any, new: Any) -> Any:
         changed = self._compare(old, new)
+        self._members.note_change(changed)
         is_echo = (
             changed - {"binding_levels"} == {"status"}
             and new.status == "ACTIVE"

@@ -101,7 +101,7 @@ ATTRIBUTES = {
     "bridge_mappings context deactivated_bindings deleted_ports enable_tunneling "
     "ext_manager int_br_device_count int_ofports l2_pop local_ip patch_int_ofport "
     "patch_tun_ofport phys_brs phys_ofports polling_interval prevent_arp_spoofing "
-    "sg_plugin_rpc tun_br tun_br_ofports tunnel_types updated_ports",
+    "tun_br tun_br_ofports tunnel_types updated_ports",
     "dvr_agent": "bind_port_to_dvr dvr_mac_address local_dvr_map local_ports "
     "plugin_rpc registered_dvr_macs",
     "int_br": "_app reserved_cookies",
@@ -112,6 +112,7 @@ ATTRIBUTES = {
     "plugin_rpc.remote_resource_cache": "_cache_by_type_and_id _deleted_ids_by_type "
     "_get_changed_fields _puller get_resources resource_types",
     "sg_agent": "devices_to_refilter firewall",
+    "sg_plugin_rpc": "_get_security_group_member_ips",
     "vlan_manager": "add mapping",
 }
 #: The same for the openvswitch firewall's driver, and for the QoS extension.
