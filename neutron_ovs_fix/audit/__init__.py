@@ -12,6 +12,7 @@ Judging, all of it pure
   judge         the leftovers: what belongs to no live port, and whom it harms
   health        the problems: what a live port or a bridge lacks
   bindings      more problems: where the switch and the cloud disagree
+  trunks, tunnels   more problems: those that lead to no guest any more
   survey        all of these for one look
   findings      leftovers and problems by port, the worst first
 Acting and reporting

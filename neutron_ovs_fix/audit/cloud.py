@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import functools
 import os
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
@@ -23,6 +24,12 @@ _PAGE_SIZE = 1000
 _VALUES_PER_REQUEST = 50
 #: A device's name has ten or eleven characters of its port's ID.
 _START = 10
+_ON_HIDDEN_HOSTS = {
+    "network:router_interface_distributed",
+    "network:router_centralized_snat",
+    "network:router_gateway",
+    "network:ha_router_replicated_interface",
+}
 _FIELDS = (
     *("id", "mac_address", "fixed_ips", "allowed_address_pairs", "status"),
     *("admin_state_up", "device_owner", "device_id", "project_id", "tenant_id"),
@@ -77,6 +84,7 @@ class Answer(NamedTuple):
     bound: list[Port]
     #: By the name of a row: its port, or None if the cloud has no such port.
     of_rows: dict[str, Port | None]
+    uses_l2population: bool = False
 
 
 class UnknownHost(Failure):
@@ -118,7 +126,25 @@ class Cloud:
                 " and region?"
             )
         bound = list(self.ports("binding:host_id", [agent["host"]]))
-        return Answer(agent["host"], bool(agent["alive"]), bound, of_rows)
+        l2population = bool(agent.get("configurations", {}).get("l2_population"))
+        return Answer(agent["host"], bool(agent["alive"]), bound, of_rows, l2population)
+
+    def endpoints_of(self, network_id: str) -> set[str] | None:
+        """The tunnel addresses of the hosts that have the network's ports.
+
+        None if it has a router's port that is on more hosts than the API shows.
+        """
+        ports = list(self.ports("network_id", [network_id]))
+        if any(port.owner in _ON_HIDDEN_HOSTS for port in ports):
+            return None
+        hosts = {host for port in ports for host in (port.host, port.migrating_to)}
+        return {address for host, address in self._endpoints if host in hosts}
+
+    @functools.cached_property
+    def _endpoints(self) -> list[tuple[str, str]]:
+        """Of agents of every type, since a Linux bridge agent has tunnels too."""
+        agents = self._list("/agents", fields=["host", "configurations"])
+        return [(a["host"], a["configurations"].get("tunneling_ip")) for a in agents]
 
     def ports_of(self, rows: Iterable[Interface]) -> dict[str, Port | None]:
         """For each row that names a port. Another program's IDs are not UUIDs."""

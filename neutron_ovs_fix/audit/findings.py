@@ -99,7 +99,8 @@ class Finding:
     @property
     def cure(self) -> str:
         steps = []
-        if any(stale.port_is_gone for stale in self.flows):
+        # --fix spares the flows of a row whose guest may return.
+        if not self.stuck and any(stale.port_is_gone for stale in self.flows):
             steps.append(f"audit --fix, or {RESTART}")
         elif self.flows:
             steps.append(RESTART)

@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import collections
 import functools
-from typing import Hashable, Iterable, Iterator, NamedTuple
+import itertools
+import re
+from typing import Container, Hashable, Iterable, Iterator, NamedTuple
 
 from neutron_ovs_fix.audit.snapshot import Interface, QosRow, Snapshot
-from neutron_ovs_fix.audit.wiring import FILTERED, Wiring
+from neutron_ovs_fix.audit.wiring import (
+    EGRESS_TRACKED,
+    FILTERED,
+    INGRESS_TRACKED,
+    TRUSTED,
+    Wiring,
+)
 from neutron_ovs_fix.core.reading import DEAD_VLAN
-from neutron_ovs_fix.flows.claims import Claim
+from neutron_ovs_fix.flows.claims import Claim, Role
 from neutron_ovs_fix.flows.parser import Flow, PortRef
 
 _NEUTRON_QOS = {"bandwidth_limit", "minimum_bandwidth"}
+_CONJUNCTION = re.compile(r"(?:conj_id=|conjunction\()(\d+)")
 
 
 class StaleFlow(NamedTuple):
     bridge: str
     flow: Flow
     claim: Claim
-    #: If false, it is only the flow's local VLAN that has no port.
+    #: If false, it is the flow's local VLAN that has no port, or none that needs it.
     port_is_gone: bool
     #: The live ports that get its traffic, or lose their own to it.
     victims: tuple[Interface, ...] = ()
@@ -75,6 +84,11 @@ def judge(snapshot: Snapshot, wiring: Wiring | None = None) -> Leftovers:
                 victims = ports.victims(flow, claim) if gone else ()
                 found = StaleFlow(bridge.name, flow, claim, gone, victims)
                 stale[found.identity] = found  # Dumps of one bridge may overlap.
+    if snapshot.has_all_flows:
+        unsettled = _vlans_without_all_filters(snapshot, wiring)
+        for found in list(_unused_members(wiring, stale)):
+            if found.claim.vlan not in unsettled:
+                stale.setdefault(found.identity, found)
     stopped = [interface for interface in snapshot.interfaces if interface.is_stopped]
     waiting = {found.identity for found in waiting_for(stopped, stale.values())}
     left = [found for identity, found in stale.items() if identity not in waiting]
@@ -114,6 +128,40 @@ def _into_other_networks(wiring: Wiring) -> Iterator[StaleFlow]:
             victims = tuple(interfaces)
             for bridge, flow in (way for way in ways if way.segment not in own):
                 yield StaleFlow(bridge.name, flow, Claim(vlan=vlan), False, victims)
+
+
+def _unused_members(wiring: Wiring, stale: Container[Hashable]) -> Iterator[StaleFlow]:
+    """Flows that list a remote group's addresses for rules that no live port has.
+
+    An address and a port's rule meet in a conjunction, which the port's flow names.
+    """
+    for bridge, flows, claims in wiring.claimed:
+        if bridge.role is not Role.INTEGRATION or not bridge.is_whole:
+            continue
+        in_use = {
+            (wiring.seats[wiring.number(claim.port)].vlan, number)
+            for flow, claim in zip(flows, claims)
+            if claim.port and ("conj_id=" in flow.match or ",2/2)" in flow.action_text)
+            if (bridge.name, flow.table, flow.match) not in stale
+            for number in _CONJUNCTION.findall(str(flow))
+        }
+        for flow, claim in zip(flows, claims):
+            if claim.port is None and ",1/2)" in flow.action_text:
+                numbers = _CONJUNCTION.findall(flow.action_text)
+                if in_use.isdisjoint(itertools.product((None, claim.vlan), numbers)):
+                    yield StaleFlow(bridge.name, flow, claim, False)
+
+
+def _vlans_without_all_filters(snapshot: Snapshot, wiring: Wiring) -> set[int | None]:
+    """A guest there is stopped, closed or broken, so its flows hide what it needs."""
+    vlans: set[int | None] = set()
+    for row in (row for row in snapshot.interfaces if row.is_a_guest):
+        steps = wiring.seat_of(row).steps
+        if not (
+            steps & TRUSTED or (steps & EGRESS_TRACKED and steps & INGRESS_TRACKED)
+        ):
+            vlans.update(row.place.vlans or (), [wiring.vlan_of(row)])
+    return vlans
 
 
 class _LivePorts:

@@ -10,7 +10,7 @@ from neutron_ovs_fix.audit.snapshot import Interface
 KINDS = (
     *("lost_flows", "no_filter", "no_forwarding", "wrong_tag", "dead_vlan"),
     *("deleted_port", "unbound_port", "failed_binding", "missing_row"),
-    "empty_trunk",
+    *("empty_trunk", "stale_tunnel"),
 )
 RESTART = "restart the agent"
 #: Either agent wires a port anew when the server tells it of a change.

@@ -81,6 +81,8 @@ class Interface(NamedTuple):
     peer: str = ""
     link_is_down: bool = False
     on_ovn: bool = False
+    #: Of a tunnel: the other end's address.
+    remote_ip: str = ""
     #: The MACs of its allowed address pairs, if the cloud was asked.
     pairs: frozenset[str] | None = None
     #: The cloud says that this row without a device is a stopped guest's.
@@ -234,6 +236,7 @@ def _interface(row: Row, places: Mapping[str, Placement]) -> Interface:
         row.get("options", {}).get("peer", ""),
         text(row, "link_state") == "down",
         "ovn-installed" in ids,
+        row.get("options", {}).get("remote_ip", ""),
     )
 
 

@@ -6,7 +6,7 @@ import collections
 import dataclasses
 from typing import Iterator
 
-from neutron_ovs_fix.audit import bindings, findings, health, trunks
+from neutron_ovs_fix.audit import bindings, findings, health, trunks, tunnels
 from neutron_ovs_fix.audit.cloud import Answer, Cloud, Port, UnknownHost
 from neutron_ovs_fix.audit.judge import Leftovers, judge
 from neutron_ovs_fix.audit.problems import Problem
@@ -83,7 +83,14 @@ class Surveyor:
                 is_foreign = isinstance(failure, UnknownHost) and not snapshot.is_live
                 notes = snapshot.gaps if is_foreign else snapshot.damage
                 notes.append(f"{NO_BINDINGS}{failure}")
-        return survey(snapshot, answer)
+        found = survey(snapshot, answer)
+        if self.cloud and answer and answer.uses_l2population:
+            ask = self.cloud.endpoints_of
+            try:
+                found.problems += tunnels.problems(found.snapshot, found.wiring, ask)
+            except Failure as failure:
+                snapshot.damage.append(f"Not checked: the tunnels. {failure}")
+        return found
 
     def findings(self, found: Survey) -> list[findings.Finding]:
         return findings.group(found.leftovers, found.problems, dict(self._ports(found)))

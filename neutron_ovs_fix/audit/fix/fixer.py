@@ -80,7 +80,7 @@ class Fixer:
             )
             self._note((logging.INFO, counts.format_map(self.removed)))
         for (what, why), count in self._kept.items():
-            self._note((logging.WARNING, f"Kept {count} {what}: {why}."))
+            self._note((logging.WARNING, f"Kept {what} ({count}): {why}."))
         return bool(plan.rows or plan.flows)
 
     def _plan(

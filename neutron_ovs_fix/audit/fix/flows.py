@@ -48,10 +48,10 @@ class Flows:
         return found if is_the_same else None
 
     def held_vlans(self, leftovers: Iterable[StaleFlow]) -> set[int | None]:
-        """The local VLANs without a port whose flows the running agent has written.
+        """The local VLANs with unneeded flows that the running agent has written.
 
-        Stock writes a VLAN's flows once, and has not noticed that its last port left.
-        If they were removed, the network's next port would be cut off.
+        Stock writes a VLAN's flows once, and so too those for a remote group's members.
+        If they were removed, the next port that needs them would be cut off.
         """
         return {
             stale.claim.vlan

@@ -24,14 +24,17 @@ def look(trial):
     return audit(trial.host, "--long", "--wait", 0, "--timeout", 10, cloud=True).rows
 
 
-def not_judged(trial):
-    """The manual's limits: a remote group's and l2population's flows on a live VLAN."""
-    tags = trial.switch.vsctl("--bare", "--columns=tag", "list", "Port").split()
-    in_use = "|".join(f"{int(tag):#x}" for tag in tags)
-    members = rf"reg6=({in_use})\b.*conjunction\(\d+,1/2\)"
-    entries = rf"^br-tun table=2[012], .*dl_vlan=({'|'.join(tags)})\b"
-    pattern = re.compile(f"{members}|{entries}")
-    return set(filter(pattern.search, trial.switch.flows()))
+def cure_tunnels(trial, rows):
+    """Follow the cure for each stale tunnel. Returns the flows that it took."""
+    if not any(row["Kind"] == "stale_tunnel" for row in rows):
+        return set()
+    before = trial.switch.flows()
+    with trial.agent_stopped():
+        for row in audit(trial.host, "--wait", 0, cloud=True).rows:
+            if row["Kind"] == "stale_tunnel":
+                trial.switch.run("sh", "-c", row["Cure"].rpartition(": ")[2])
+    assert not [row for row in look(trial) if row["Kind"] == "stale_tunnel"]
+    return before - trial.switch.flows()
 
 
 def cure_trunks(trial, rows):
@@ -64,14 +67,14 @@ def test_the_audit_finds_what_stock_leaves(stage, name, monkeypatch):
     def end_and_look(trial, *arguments):
         end(trial, *arguments)
         rows, result = look(trial), trial.result
-        cured = cure_trunks(trial, rows)
+        cured = cure_trunks(trial, rows) | cure_tunnels(trial, rows)
         rows += look(trial) if cured else []
         named = cured | {
             f"{r['Where']} {r['Leftover']}".replace("table=0, ", "") for r in rows
         }
         if any(row["Kind"] == "qos_row" for row in rows):
             named.add("a QoS or Queue row")
-        missed.extend(sorted(set(result.leftovers) - named - not_judged(trial)))
+        missed.extend(sorted(set(result.leftovers) - named))
         absent = {
             row["Port ID"][:11]
             for row in rows

@@ -85,7 +85,8 @@ def test_any_port_that_goes_is_found_and_no_other(host):
         }
         assert mentions <= {stale.flow for stale in left.flows}
         alone = not any(i.place.vlans == guest.place.vlans for i in guests(snapshot))
-        assert any(not stale.port_is_gone for stale in left.flows) == alone
+        of_vlans = [s.flow for s in left.flows if not s.port_is_gone]
+        assert any("conjunction" not in f.action_text for f in of_vlans) == alone
         assert [f for f in found_in(snapshot) if f.flows] == [
             finding_for(snapshot, guest.mac)
         ]
