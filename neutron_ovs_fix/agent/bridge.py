@@ -56,6 +56,7 @@ class IntegrationBridge(Recording, br_int.OVSIntegrationBridge):
         self.needs_sweep = True
         self.before_first_flow: Callable[[], None] | None = None
         self._spare_cookies: list[int] = []
+        #: Set on the agent's own bridge alone.
         self._following: tuple[Ledger, Replica] | None = None
         #: Holds the ledger once there is one. Clones share this list.
         self._ledgers: list[Ledger] = []

@@ -13,7 +13,7 @@ from neutron.agent import firewall, securitygroups_rpc
 from neutron.agent.linux import utils
 from neutron.agent.linux.openvswitch_firewall import firewall as ovs_firewall
 from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_neutron_agent
-from neutron_lib.callbacks import events, registry
+from neutron_lib.callbacks import events, registry, resources
 from os_ken.controller import ofp_event
 
 from neutron_ovs_fix import stock
@@ -114,6 +114,16 @@ def on_switch_connection(bridge: Any, callback: Callable[[], None]) -> None:
     """Call back, in another thread, whenever a bridge connects or disconnects."""
     bridge._app.register_handler(ofp_event.EventOFPStateChange, lambda _: callback())
     bridge._app.observe_event(ofp_event.EventOFPStateChange)
+
+
+def other_restart_listeners() -> list[str]:
+    """Who waits to hear of the switch's restart, beside Neutron's own firewall."""
+    return [
+        name
+        for name, wanted in list(registry._get_callback_manager()._index.items())
+        if events.OVS_RESTARTED in wanted.get(resources.AGENT, ())
+        and "OVSFirewallDriver._init_firewall_callback" not in name
+    ]
 
 
 def restore_qos_flow(agent: Any) -> None:

@@ -7,7 +7,7 @@ write chains that name its device, and delete its connections along with them.
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Collection, Iterator
+from typing import Any, Collection, Iterable, Iterator
 
 from neutron.agent.common import ovs_lib
 
@@ -23,9 +23,12 @@ class Firewall:
         if self.uses_flows:
             keep_groups_in_use(self._driver)
 
-    def filtered(self) -> set[str]:
-        """The ports that the driver holds a filter for. The noop driver says None."""
-        return set(self._driver.ports or ())
+    def filtered(self, port_ids: Iterable[str]) -> set[str]:
+        """Those of these ports that the driver holds a filter for."""
+        # The openvswitch driver copies its `ports` at each look. The noop one has None.
+        holder = self._driver.sg_port_map if self.uses_flows else self._driver
+        known = holder.ports or ()
+        return {port_id for port_id in port_ids if port_id in known}
 
     def has_skipped(self, port_id: str) -> bool:
         """The driver silently skips a row that was replaced during its wiring."""
@@ -48,7 +51,7 @@ class Firewall:
         forgets them all if it raises.
         """
         due = self._sg_agent.devices_to_refilter
-        due.update(self.filtered().intersection(port_ids))
+        due.update(self.filtered(port_ids))
         try:
             yield due
         finally:
@@ -81,7 +84,7 @@ class Firewall:
         return self._bridge.dump_flows(CONSTANTS.BASE_EGRESS_TABLE)
 
     def remove(self, port_ids: Collection[str]) -> None:
-        self._sg_agent.remove_devices_filter(self.filtered().intersection(port_ids))
+        self._sg_agent.remove_devices_filter(self.filtered(port_ids))
 
     def vlan_freed(self, vlan: int) -> None:
         """Neutron would leave a remote group's flows to the VLAN's next network."""

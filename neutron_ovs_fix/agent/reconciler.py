@@ -118,7 +118,7 @@ class Reconciler:
         firewall, ports = self.neutron.firewall, self.ledger.ports
         filtered = set()
         if firewall.has_lost_its_flows():
-            filtered = firewall.filtered().intersection(ports)
+            filtered = firewall.filtered(ports)
             filtered.update(id_ for id_, port in ports.items() if port.inherited)
         self.ledger.flows_lost(filtered)
         self.neutron.vlans.flows_lost()

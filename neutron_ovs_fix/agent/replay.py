@@ -15,7 +15,7 @@ from neutron_lib.plugins import utils as plugin_utils
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent.cache import Details
-from neutron_ovs_fix.agent.compat import CONSTANTS
+from neutron_ovs_fix.agent.compat import CONSTANTS, other_restart_listeners
 from neutron_ovs_fix.agent.extensions import Extensions
 from neutron_ovs_fix.agent.status import Reporter
 from neutron_ovs_fix.core.ledger import Ledger, Need
@@ -135,6 +135,9 @@ class Replay:
             return "some ports still ran on an earlier run's flows"
         if self._extensions.others:
             return f"of the extensions {', '.join(self._extensions.others)}"
+        if listeners := other_restart_listeners():
+            # Only the full recovery sends that event, on which the firewall starts anew.
+            return f"{listeners[0]} must hear of the restart"
         if any(bridge.table.opaque for bridge in self._writer.bridges.values()):
             return "some of them could not be recorded"
         if self._agent.tun_br and self._agent.tun_br.flows.has_missed_deletes:

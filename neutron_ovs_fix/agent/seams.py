@@ -85,6 +85,7 @@ SEAMS = {
         "unset_cookie": "cookie",
     },
     "neutron.agent.ovsdb.native.connection:OvsIdlMonitor": {"notify": "event row ..."},
+    "neutron_lib.callbacks:registry": {"_get_callback_manager": ""},
     "oslo_log:handlers": {"_get_binary_name": ""},
 }
 #: Overrides that are needed only on the releases which have the method.
@@ -134,6 +135,10 @@ QOS_ATTRIBUTES = {
 def require_attributes(agent: Any) -> None:
     """Raise the error that Neutron's main() logs before it exits 1."""
     missing = _missing_attributes("agent", agent, ATTRIBUTES)
+    callbacks = _import_from(
+        "neutron_lib.callbacks", "registry"
+    )._get_callback_manager()
+    missing += _missing_attributes("callbacks", callbacks, {"": "_index"})
     driver = agent.sg_agent.firewall
     if any(cls.__name__ == "OVSFirewallDriver" for cls in type(driver).__mro__):
         missing += _missing_attributes("firewall", driver, FIREWALL_ATTRIBUTES)

@@ -184,7 +184,7 @@ class Wiring:
     ) -> dict[str, bool]:
         """Returns the ports that it reports up, as LoopClient.describing() does."""
         neutron, ports = self._neutron, self._ledger.ports
-        has_filter = neutron.firewall.filtered()
+        has_filter = neutron.firewall.filtered(details)
         updated = {id_ for id_ in details if ports[id_].wired or id_ in has_filter}
         port_info = {
             "current": set(details),

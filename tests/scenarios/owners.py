@@ -79,7 +79,7 @@ def last_rule_for_a_remote_group_goes(trial):
     expect_gone(trial, "conj", "a conjunction")
 
 
-@scenario(hybrid=False)
+@scenario(hybrid=False, inherited_without_table=("leftovers",))
 def remote_group_across_a_restart(trial):
     """members of one group ping each other while the agent restarts and one joins"""
     group = trial.api.security_group(remote=True)
@@ -92,7 +92,7 @@ def remote_group_across_a_restart(trial):
     trial.expect_reach(first, second)
 
 
-@scenario(hybrid=False)
+@scenario(hybrid=False, inherited_without_table=("leftovers",))
 def new_group_arrives_during_a_restart(trial):
     """a guest of another self-admitting group is plugged while no agent runs"""
     old = trial.boot(security_groups=[trial.api.security_group(remote=True)])
@@ -105,7 +105,7 @@ def new_group_arrives_during_a_restart(trial):
     trial.expect_sweep()
 
 
-@scenario(releases=range(21, 1000))
+@scenario(releases=range(21, 1000), inherited_without_table=("broken_promises",))
 def metered_guests_across_restarts(trial):
     """of two guests with a packet rate limit, one leaves while no agent runs"""
 

@@ -1,6 +1,7 @@
 """The replay after a restart of the switch."""
 
 import pytest
+from neutron_lib.callbacks import events, registry, resources
 
 from neutron_ovs_fix.agent import compat
 from tests.unit.agent.steps import (
@@ -51,6 +52,19 @@ def test_ports_that_have_swapped_numbers_are_not_replayed(host, caplog):
     assert "Cannot replay the flows" in caplog.text
     assert host.open_rows() == set()
     assert_sound(host)
+
+
+def test_a_driver_that_waits_for_the_restart_event_gets_it(host):
+    heard = []
+    running(host, 5)
+
+    def listener(*_args, **_kwargs):
+        heard.append(True)
+
+    registry.subscribe(listener, resources.AGENT, events.OVS_RESTARTED)
+    host.restart_ovs()
+    assert_sound(host)
+    assert heard == [True]
 
 
 def test_a_patch_port_with_a_new_number_is_not_replayed(host):
