@@ -7,7 +7,7 @@ from typing import Any, Callable, NamedTuple
 
 from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_agent_extension_api
 
-from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.agent import compat, footprint
 from neutron_ovs_fix.agent.cache import Cache, Details
 from neutron_ovs_fix.agent.connections import Connections
 from neutron_ovs_fix.agent.dvr import DvrClient
@@ -163,6 +163,7 @@ def _upkeep(
             compat.CONSTANTS.CANARY_TABLE,
             early.repairs.record_flows,
             clock,
+            footprint.return_free_memory,
         )
     if options.metrics_file:
         # Only now is prometheus_client needed, which Neutron does not bring.

@@ -19,6 +19,6 @@ def quieten_idle_workers() -> None:
 
 
 def return_free_memory() -> None:
-    """A start reads and writes every flow, and glibc keeps what that took."""
+    """A start or a comparison reads every flow, and glibc keeps what that took."""
     with contextlib.suppress(AttributeError):  # Another C library.
         ctypes.CDLL(None).malloc_trim(0)

@@ -136,7 +136,7 @@ class Replay:
         if self._extensions.others:
             return f"of the extensions {', '.join(self._extensions.others)}"
         if listeners := other_restart_listeners():
-            # Only the full recovery sends that event, on which the firewall starts anew.
+            # Only the full recovery sends that event, since it resets the firewall.
             return f"{listeners[0]} must hear of the restart"
         if any(bridge.table.opaque for bridge in self._writer.bridges.values()):
             return "some of them could not be recorded"

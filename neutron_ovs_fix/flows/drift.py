@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import functools
 import re
 from typing import Container, Iterable, Mapping, NamedTuple
@@ -26,45 +27,52 @@ class Comparison:
     """Remembers the lines that were right, so that only new ones need be parsed."""
 
     def __init__(self) -> None:
-        #: The hash of a line, to the desired flow that it was seen to stand for.
-        self._right: dict[int, Entry] = {}
+        #: The hashes of those lines, and the flows that they stand for. A dict's
+        #: keys would lie scattered in a dump's memory, and keep it from being freed.
+        self._lines = array.array("q")
+        self._entries: list[Entry] = []
 
     def read(self, lines: Iterable[str]) -> Dump:
-        return Dump(lines, self._right)
+        return Dump(lines, dict(zip(self._lines, self._entries)))
 
     def compare(
         self, dump: Dump, table: Table, ours: Container[int], skip: Container[str]
     ) -> Drift:
         """`ours` are cookies. `skip` has the keys written since the dump began."""
-        drift, right = Drift([], [], []), {}
-        verified = {entry.key: entry for entry in self._right.values()}
+        drift, right, differing = Drift([], [], []), {}, []
         for claim in table:
             desired = claim.entry
-            if desired.key in skip or table.is_pending(desired.key):
-                continue
-            if desired.cookie not in ours:
-                continue
             line, found = dump.flows.get(desired.key, (0, None))
+            if found == desired:  # As nearly all are, from the second comparison on.
+                right[line] = desired
+                continue
+            is_changing = desired.key in skip or table.is_pending(desired.key)
+            if is_changing or desired.cookie not in ours:
+                continue
             if found is None or found.cookie != desired.cookie:
                 drift.missing.append(claim)
             elif _plain(found.actions) == _plain(desired.actions):
                 right[line] = desired
-            elif desired.same_effect(verified.get(desired.key)):
-                drift.missing.append(claim)
             else:
-                drift.unsure.append(claim)
-        # A flow that expires is a learnt one, though it bears our cookie.
-        for key, (_line, found) in dump.flows.items():
-            is_stray = found.cookie in ours and not found.expires and not table.get(key)
-            if is_stray and key not in skip and not table.is_pending(key):
+                differing.append(claim)
+        verified = {entry.key: entry for entry in self._entries} if differing else {}
+        for claim in differing:
+            was_right = claim.entry.same_effect(verified.get(claim.entry.key))
+            (drift.missing if was_right else drift.unsure).append(claim)
+        for key, (line, found) in dump.flows.items():
+            # A flow that expires is a learnt one, though it bears our cookie.
+            if line in right or found.cookie not in ours or found.expires:
+                continue
+            if not (table.get(key) or key in skip or table.is_pending(key)):
                 drift.stray.append(found)
-        self._right = right
+        self._lines, self._entries = array.array("q", right), list(right.values())
         return drift
 
     def accept(self, dump: Dump, entry: Entry) -> None:
         """The dump's line for this flow is the switch's way of printing it."""
         if entry.key in dump.flows:
-            self._right[dump.flows[entry.key][0]] = entry
+            self._lines.append(dump.flows[entry.key][0])
+            self._entries.append(entry)
 
 
 class Dump:

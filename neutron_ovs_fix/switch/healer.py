@@ -29,14 +29,19 @@ class Healer:
         canary_table: int,
         record: Callable[[Owner, str], None],
         clock: Callable[[], float],
+        afterwards: Callable[[], None],
     ) -> None:
-        """`cookies_of` gives the cookies that this run has reserved on a bridge."""
+        """`cookies_of` gives the cookies that this run has reserved on a bridge.
+
+        `afterwards` is called when a comparison has let go of its dumps.
+        """
         self._writer, self._interval = writer, interval
         self._cookies_of, self._canary_table = cookies_of, canary_table
         self._record, self._clock = record, clock
         self._comparisons: dict[str, Comparison] = collections.defaultdict(Comparison)
         self._backoff = Backoff(interval)
-        self._worker = background.Worker(self._heal)
+        self._worker = background.Worker(self._run)
+        self._afterwards = afterwards
         self._due = clock() + interval
 
     def run_if_due(self) -> None:
@@ -45,6 +50,10 @@ class Healer:
         if self._interval and self._due <= now:
             self._due = max(self._due + self._interval, now + self._interval / 2)
             self._worker.run_soon()
+
+    def _run(self) -> None:
+        self._heal()
+        self._afterwards()
 
     def _heal(self) -> None:
         integration, *others = bridges = list(self._writer.bridges.values())
