@@ -118,11 +118,12 @@ def on_switch_connection(bridge: Any, callback: Callable[[], None]) -> None:
 
 def other_restart_listeners() -> list[str]:
     """Who waits to hear of the switch's restart, beside Neutron's own firewall."""
+    own = f"{ovs_firewall.__name__}.OVSFirewallDriver._init_firewall_callback-"
     return [
         name
         for name, wanted in list(registry._get_callback_manager()._index.items())
         if events.OVS_RESTARTED in wanted.get(resources.AGENT, ())
-        and "OVSFirewallDriver._init_firewall_callback" not in name
+        and not name.startswith(own)
     ]
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable, Iterable
 
+from oslo_concurrency import lockutils
+
 from neutron_ovs_fix.agent import compat, owners
 from neutron_ovs_fix.agent.cache import Details
 from neutron_ovs_fix.agent.failures import Failures
@@ -67,9 +69,7 @@ class Extensions:
             owners.port(port_id)
         ):
             if self._qos and port_id in self._qos_lost:
-                self._keeping_policy(
-                    self._qos.delete_port, context, {"port_id": port_id}
-                )
+                self._delete(self._qos, context, {"port_id": port_id})
                 self._qos_lost.remove(port_id)
             self._keeping_policy(self._manager.handle_port, context, details)
 
@@ -81,7 +81,15 @@ class Extensions:
         self._qos_lost = set(port_ids)
 
     def delete_port(self, context: Any, details: Details) -> None:
-        self._keeping_policy(self._manager.delete_port, context, details)
+        self._delete(self._manager, context, details)
+
+    def _delete(self, extension: Any, context: Any, details: Details) -> None:
+        """QoS takes this lock for a push, but not to delete a port.
+
+        So a changed policy could be written for a port that has just been torn down.
+        """
+        with lockutils.lock("qos-port", do_log=False):
+            self._keeping_policy(extension.delete_port, context, details)
 
     def _keeping_policy(
         self, method: Callable[..., None], context: Any, details: Details

@@ -3,6 +3,7 @@
 import oslo_messaging
 import pytest
 from neutron.agent.common import ovs_lib
+from oslo_concurrency import lockutils
 
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.bridge import IntegrationBridge
@@ -157,3 +158,19 @@ def test_qos_marks_the_ofport_that_a_teardown_will_clear(host, monkeypatch):
     assert clones[0].get_port_ofport(row.name) == 5
     host.settle()
     assert clones[0].get_port_ofport(row.name) == 7
+
+
+def test_a_changed_qos_policy_is_not_applied_in_the_middle_of_a_teardown(host):
+    row, lock, was_free = running(host, 5), lockutils.internal_lock("qos-port"), []
+    delete_port = host.extensions.delete_port
+
+    def try_a_push(*arguments):
+        was_free.append(lock.acquire(blocking=False))
+        if was_free[-1]:
+            lock.release()
+        delete_port(*arguments)
+
+    host.extensions.delete_port = try_a_push
+    unplug(host, row)
+    assert_sound(host)
+    assert was_free == [False]

@@ -58,9 +58,11 @@ def test_a_driver_that_waits_for_the_restart_event_gets_it(host):
     heard = []
     running(host, 5)
 
-    def listener(*_args, **_kwargs):
-        heard.append(True)
+    class VendorOVSFirewallDriver:
+        def _init_firewall_callback(self, *_args, **_kwargs):
+            heard.append(True)
 
+    listener = VendorOVSFirewallDriver()._init_firewall_callback
     registry.subscribe(listener, resources.AGENT, events.OVS_RESTARTED)
     host.restart_ovs()
     assert_sound(host)
