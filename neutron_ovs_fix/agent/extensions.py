@@ -11,6 +11,9 @@ from neutron_ovs_fix.agent.cache import Details
 from neutron_ovs_fix.agent.failures import Failures
 from neutron_ovs_fix.agent.flows import Flows
 
+#: The QoS extension holds this lock while it sets a port up or carries out a push.
+QOS_LOCK = "qos-port"
+
 
 class Extensions:
     """Keeps each port's QoS policy at hand, so that wiring need not ask for it.
@@ -32,10 +35,15 @@ class Extensions:
         self._flows, self._write_held_notes = flows, write_held_notes
         #: The extensions of which we do not know what they read, or keep on the switch.
         self.others: list[str] = [name for name in manager.names() if name != "qos"]
-        self._qos = manager["qos"].obj if "qos" in manager.names() else None
+        self._qos: Any = manager["qos"].obj if "qos" in manager.names() else None
         #: Port id to policy id.
         self._policies: dict[str, str] = {}
         self._qos_lost: set[str] = set()
+        #: The policies that are being pulled, each with what was pushed meanwhile.
+        self._pushed: dict[str, Any] = {}
+        if self._qos:
+            self._apply_push = self._qos._process_update_policy
+            self._qos._process_update_policy = self._note_push
         #: The keys of other_config that a teardown outdates. metadata_path frees a
         #: port's address, and would take it from the row again although another guest
         #: has it by then. The two would get each other's metadata.
@@ -51,15 +59,31 @@ class Extensions:
         if not self._qos:
             return
         if policy_id and not self._qos.policy_map.get_policy(policy_id):
-            policy = call(
-                self._qos.resource_rpc.pull, self._context, "QosPolicy", policy_id
-            )
-            self._qos.policy_map.update_policy(policy)
+            call(self._pull, self._context, policy_id)
         previous = self._policies.get(details["port_id"])
         if policy_id != previous:
             self.forget(details["port_id"])
         if policy_id:
             self._policies[details["port_id"]] = policy_id
+
+    def _pull(self, context: Any, policy_id: str) -> None:
+        """QoS drops the push of a policy that it lacks, so a pull must look out for it.
+
+        QoS itself makes pushes wait by holding its lock throughout. That would make
+        the loop wait for the server too.
+        """
+        self._pushed[policy_id] = None
+        try:
+            pulled = self._qos.resource_rpc.pull(context, "QosPolicy", policy_id)
+            with lockutils.lock(QOS_LOCK, do_log=False):
+                self._qos.policy_map.update_policy(self._pushed[policy_id] or pulled)
+        finally:
+            del self._pushed[policy_id]
+
+    def _note_push(self, policy: Any) -> None:
+        if policy.id in self._pushed:
+            self._pushed[policy.id] = policy
+        self._apply_push(policy)
 
     def handle_port(self, context: Any, details: Details) -> None:
         port_id = details["port_id"]
@@ -88,7 +112,7 @@ class Extensions:
 
         So a changed policy could be written for a port that has just been torn down.
         """
-        with lockutils.lock("qos-port", do_log=False):
+        with lockutils.lock(QOS_LOCK, do_log=False):
             self._keeping_policy(extension.delete_port, context, details)
 
     def _keeping_policy(

@@ -126,6 +126,7 @@ FIREWALL_ATTRIBUTES = {
     "sg_port_map": "get_sg ports unfiltered",
 }
 QOS_ATTRIBUTES = {
+    "": "_process_update_policy",
     "policy_map": "get_policy get_port_policy known_policies qos_policy_ports "
     "update_policy",
     "resource_rpc": "pull",

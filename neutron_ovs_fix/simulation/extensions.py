@@ -16,9 +16,10 @@ class Extensions:
         self.ofports: dict[str, int] = {}
         #: Ports whose teardown raises.
         self.broken: set[str] = set()
-        #: No port has a policy, so these two stay unused.
+        #: No port has a policy, so these three stay unused.
         self.policy_map = qos.PortPolicyMap()
         self.resource_rpc = SimpleNamespace(pull=None)
+        self._process_update_policy = None
 
     def handle_port(self, _context: Any, port: dict[str, Any]) -> None:
         self.ofports.setdefault(port["port_id"], port["vif_port"].ofport)
