@@ -22,6 +22,7 @@ failures    tells one port's error from one that every port would meet
 sweep       deletes an earlier run's flows
 tunnels     tells the sweep when l2population is done, and which tunnels it left out
 tags        puts right a row's tag that something else has changed
+policies    keeps each port's QoS policy, also while the port is parked
 firewall, extensions, dvr, trunks   adapters for those parts of Neutron
 repairs     logs, counts and notifies what stock would have missed
 metrics     the file for the node exporter
