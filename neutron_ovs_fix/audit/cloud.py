@@ -143,7 +143,7 @@ class Cloud:
     @functools.cached_property
     def _endpoints(self) -> list[tuple[str, str]]:
         """Of agents of every type, since a Linux bridge agent has tunnels too."""
-        agents = self._list("/agents", fields=["host", "configurations"])
+        agents = self._list("/agents", fields=["id", "host", "configurations"])
         return [(a["host"], a["configurations"].get("tunneling_ip")) for a in agents]
 
     def ports_of(self, rows: Iterable[Interface]) -> dict[str, Port | None]:
