@@ -80,6 +80,28 @@
       tox_envlist: scenarios-n21,scenarios-n27,scenarios-n29
 
 - job:
+    name: neutron-ovs-fix-routers
+    parent: neutron-ovs-fix-tox
+    description: Real L3 and DHCP agents, through restarts and a failover.
+    vars:
+      tox_envlist: routers-n29
+
+- job:
+    name: neutron-ovs-fix-kernel
+    parent: neutron-ovs-fix-tox
+    description: Scenarios, a flush and a short churn on the kernel datapath, in QEMU.
+    timeout: 10800
+    vars:
+      tox_envlist: kernel-n29
+
+- job:
+    name: neutron-ovs-fix-upstream
+    parent: neutron-ovs-fix-tox
+    description: Neutron's own functional tests, on our classes.
+    vars:
+      tox_envlist: upstream-n29
+
+- job:
     name: neutron-ovs-fix-master
     parent: neutron-ovs-fix-tox
     description: Early warning that Neutron has moved a seam.

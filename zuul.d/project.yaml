@@ -23,5 +23,8 @@
         - neutron-ovs-fix-leaks-long
         - neutron-ovs-fix-churn
         - neutron-ovs-fix-scenarios
+        - neutron-ovs-fix-routers
+        - neutron-ovs-fix-kernel
+        - neutron-ovs-fix-upstream
         - neutron-ovs-fix-debian
         - neutron-ovs-fix-tempest

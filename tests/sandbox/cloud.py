@@ -6,26 +6,22 @@ import signal
 from tests.sandbox.agent import COMPLETED, Agent
 from tests.sandbox.backends import MariaDB, RabbitMQ
 from tests.sandbox.guest import Guest, HybridGuest
+from tests.sandbox.machine import outside
 from tests.sandbox.processes import STATE, run
 from tests.sandbox.server import Api, Server, write_config
-from tests.sandbox.switch import Switch
+from tests.sandbox.switch import DATAPATH, Switch
 
 # Linux bridges that join the hosts, and the documentation prefixes on them.
 LINKS = ("mgmt", "underlay", "physnet")
 MANAGEMENT, UNDERLAY = "192.0.2", "198.51.100"
 
 
-class Cloud:
-    def __init__(self, progress=lambda message: None, l2population=True):
-        """Without l2population, the server does much less for each port."""
+class ControlPlane:
+    def __init__(self, progress, settings):
         progress("Starting RabbitMQ and MariaDB")
         self.queue = RabbitMQ().start()
         self.database = MariaDB().start()
-        for link in LINKS:
-            run("ip", "link", "add", link, "up", "type", "bridge")
-        run("ip", "address", "add", f"{MANAGEMENT}.1/24", "dev", "mgmt")
         self.database.wait_until_ready()
-        settings = {} if l2population else {"ml2": {"mechanism_drivers": "openvswitch"}}
         self.server = Server(
             self.database.create("neutron"), self.queue.url(), settings
         )
@@ -34,6 +30,28 @@ class Cloud:
         progress("Starting neutron-server")
         self.server.start()
         self.server.wait_until_ready()
+
+
+def create_links():
+    for link in LINKS:
+        run("ip", "link", "add", link, "up", "type", "bridge")
+    run("ip", "address", "add", f"{MANAGEMENT}.1/24", "dev", "mgmt")
+
+
+class Cloud:
+    def __init__(self, progress=lambda message: None, l2population=True, settings=None):
+        """Without l2population, the server does much less for each port.
+
+        `settings` is laid over the server's configuration.
+        """
+        plain = {} if l2population else {"ml2": {"mechanism_drivers": "openvswitch"}}
+        plane = outside.create(ControlPlane, progress, {**plain, **(settings or {})})
+        self.queue, self.database = plane.queue, plane.database
+        self.server = plane.server
+        create_links()
+        outside.forward(5672)
+        outside.forward(9696)
+        outside.forward(3306, MariaDB.SOCKET)
         self.api = Api()
         self.security_group = self.api.security_group()
         self._numbers = itertools.count(1)
@@ -111,7 +129,7 @@ class Host:
                 "ovsdb_monitor_respawn_interval": 1,
             },
             "ovs": {
-                "datapath_type": "netdev",
+                "datapath_type": DATAPATH,
                 "local_ip": local_ip,
                 "bridge_mappings": "physnet:br-phys",
             },

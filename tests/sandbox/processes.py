@@ -11,6 +11,8 @@ from pathlib import Path
 
 #: State of the services: a tmpfs that goes with the sandbox.
 STATE = Path("/run/sandbox")
+#: Every wait may take this many times as long. It is above 1 in an emulated machine.
+SLOWNESS = int(os.environ.get("SANDBOX_SLOWNESS", "1"))
 
 
 def log_dir():
@@ -35,6 +37,7 @@ def run(*command, check=True, timeout=300, **options):
 
 def wait_for(condition, what, timeout=90, interval=0.1):
     """Return the first true value of condition(), or raise TimeoutError."""
+    timeout *= SLOWNESS
     deadline = time.monotonic() + timeout
     while True:
         value = condition()

@@ -155,7 +155,8 @@ class Api:
         reply = requests.request(method, self.URL + path, json=body, timeout=300)
         if not reply.ok:
             raise RuntimeError(f"{method} {path}: {reply.status_code} {reply.text}")
-        return next(iter(_without_links(reply.json()))) if reply.content else None
+        document = reply.content and reply.json()
+        return next(_without_links(document)) if document else None
 
     def get(self, path):
         return self.call("GET", path)
@@ -166,7 +167,7 @@ class Api:
     def update_port(self, port_id, **fields):
         return self.call("PUT", f"ports/{port_id}", {"port": fields})
 
-    def network(self, kind="vxlan"):
+    def network(self, kind="vxlan", cidr="198.18.0.0/16", dhcp=False, **fields):
         """A network with one subnet. Its addresses exist in guests' namespaces only."""
         provider = {
             "provider:network_type": kind,
@@ -174,14 +175,14 @@ class Api:
         }
         if kind == "vlan":
             provider["provider:physical_network"] = "physnet"
-        network = self.create("networks", "network", **provider)["id"]
+        network = self.create("networks", "network", **provider, **fields)["id"]
         self.create(
             "subnets",
             "subnet",
             network_id=network,
-            cidr="198.18.0.0/16",
+            cidr=cidr,
             ip_version=4,
-            enable_dhcp=False,
+            enable_dhcp=dhcp,
         )
         return network
 

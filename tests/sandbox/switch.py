@@ -1,14 +1,17 @@
-"""One host's Open vSwitch, on the userspace datapath, in the host's namespace."""
+"""One host's Open vSwitch, in the host's namespace."""
 
 import contextlib
 import itertools
 import json
 import re
 
+from tests.sandbox.machine.outside import INSIDE
 from tests.sandbox.processes import Daemon, run, wait_for
 
 SCHEMA = "/usr/share/openvswitch/vswitch.ovsschema"
 AGENTS_REMOTE = "ptcp:6640:127.0.0.1"
+#: Only the virtual machine has the kernel's datapath for certain.
+DATAPATH = "system" if INSIDE else "netdev"
 
 
 class Switch:
@@ -26,7 +29,8 @@ class Switch:
         )
         self.daemon = Daemon(
             f"{host}-ovs-vswitchd",
-            *(*inside, "ovs-vswitchd", "--pidfile", "--disable-system"),
+            *(*inside, "ovs-vswitchd", "--pidfile"),
+            *["--disable-system"] * (DATAPATH == "netdev"),
             "--enable-dummy",  # The type of the benchmark's ports.
             env=self.env,
         )
@@ -57,8 +61,8 @@ class Switch:
 
     def add_bridge(self, name, *settings):
         self.vsctl(
-            *("add-br", name, "--", "set", "Bridge", name, "datapath_type=netdev"),
-            *settings,
+            *("add-br", name, "--", "set", "Bridge", name),
+            *(f"datapath_type={DATAPATH}", *settings),
         )
 
     def ofport(self, name):
@@ -70,6 +74,9 @@ class Switch:
 
     def notice_loss(self, name):
         """Bring a deleted device to ofport -1, as the kernel datapath does unasked."""
+        if DATAPATH == "system":
+            wait_for(lambda: self.ofport(name) == -1, f"{name} at -1")
+            return
         self.run("ovs-appctl", "dpctl/del-if", "netdev@ovs-netdev", name, check=False)
         wait_for(lambda: self.rescan() or self.ofport(name) == -1, f"{name} at -1")
 

@@ -4,6 +4,8 @@ import dataclasses
 import json
 from pathlib import Path
 
+from tests.sandbox.processes import SLOWNESS
+
 #: How many forbidden pings a probe sends in a second.
 PINGS_A_SECOND = 20
 
@@ -60,13 +62,13 @@ def worse(scenario, ours, stock):
     """The fields that need not be 0, but in which our agent did worse than stock."""
     if stock is None or stock.error:
         return []
-    noise = {"forbidden": scenario.allowance * PINGS_A_SECOND}
+    allowance = scenario.allowance * SLOWNESS
+    noise = {"forbidden": allowance * PINGS_A_SECOND}
     fields = [
         field
         for field in scenario.inherited
         if ours.counts()[field] > stock.counts()[field] + noise.get(field, 0)
     ]
-    allowance = scenario.allowance
     if scenario.stock_opens_early:
         allowance += stock.forbidden / PINGS_A_SECOND
     if any(a > b + allowance for a, b in zip(ours.dark, stock.dark)):
