@@ -3,10 +3,13 @@
 import signal
 import time
 
+from tests.sandbox.processes import SLOWNESS
 from tests.scenarios.registry import RELEASE, scenario
 
 #: The seconds within which the process must be gone.
 EXIT = 15
+#: The seconds away from which a departure counts: five polling intervals.
+DEPARTURE = 5
 CANARY = "table=23"
 
 
@@ -38,13 +41,18 @@ def exit_on_a_fatal_error(trial):
 
 
 def plug_as_os_vif_does(trial, *guests):
-    """Each row has no ofport, then -1, and a number only once its tap appears."""
+    """Each row has no ofport, then -1, and a number only once its tap appears.
+
+    Returns the time at which all had their numbers.
+    """
     for guest in guests:
         guest.add_row()
     trial.rest()
     for guest in guests:
         guest.regain_device()
+    plugged_at = time.monotonic()
     trial.expect_live(*guests)
+    return plugged_at
 
 
 @scenario(ci=True)
@@ -57,21 +65,24 @@ def ordinary_life_counts_no_repair(trial):
     unplugged.unplug()
     detached.detach()
     trial.rest()
-    rebooted.detach()
     stopped.delete_row()
-    plug_as_os_vif_does(trial, rebooted, stopped)
+    left_at = time.monotonic()
+    rebooted.detach()
+    away = plug_as_os_vif_does(trial, rebooted, stopped) - left_at
     # A repair is counted only once Neutron has had some polling intervals to notice
     # for itself. Nothing is to happen, so there is no condition to wait for.
     time.sleep(8)
 
     # No release of stock reports a stop. From 28.0.1 on, it also ignores the delete
     # event of a row at ofport -1.
-    departure = {"device_lost", "delete_missed"}
+    departure = {"device_lost", "delete_missed"} if RELEASE >= 28 else set()
+    # On an emulated processor a reboot takes so long that it counts as a departure.
+    slow_reboot = SLOWNESS > 1 and away >= DEPARTURE
     for name, guest, stock_misses in (
-        ("a reboot", rebooted, set()),
+        ("a reboot", rebooted, departure if slow_reboot else set()),
         ("a stop and a start", stopped, {"device_lost"}),
         ("an unplug", unplugged, set()),
-        ("an unplug at ofport -1", detached, departure if RELEASE >= 28 else set()),
+        ("an unplug at ofport -1", detached, departure),
     ):
         repairs = sorted(set(trial.agent.repairs(guest.id)) - stock_misses)
         if repairs:
