@@ -27,7 +27,12 @@ def stage(cloud):
     stage.close()
 
 
-def test_scenario(stage, kind, scenario):
+def assert_holds(stage, scenario, kind):
     result = stage.run(scenario, kind)
+    print(result)
     story = "\n".join([str(result), *result.details()])
     assert results.broken(scenario, result) == [], story
+
+
+def test_scenario(stage, kind, scenario):
+    assert_holds(stage, scenario, kind)

@@ -9,7 +9,8 @@ import pytest
 
 from tests.churn.findings import Result
 from tests.churn.run import churn
-from tests.scenarios import registry, results
+from tests.functional.agent.test_scenarios import assert_holds
+from tests.scenarios import registry
 from tests.scenarios.stage import Stage
 
 FIREWALLS = ("openvswitch", "iptables_hybrid")
@@ -41,13 +42,6 @@ def stages(cloud):
 
     yield only
     only(None)
-
-
-def assert_holds(stage, scenario, kind):
-    result = stage.run(scenario, kind)
-    print(result)
-    story = "\n".join([str(result), *result.details()])
-    assert results.broken(scenario, result) == [], story
 
 
 def flush_of_a_large_table(trial):
