@@ -172,10 +172,6 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._loop.carry_out()
         return {"added": set(), "removed": set()}
 
-    def treat_devices_added_or_updated(self, *args: Any, **kwargs: Any) -> Any:
-        with self.int_br.holding_notes():
-            return super().treat_devices_added_or_updated(*args, **kwargs)
-
     def treat_vif_port(self, vif_port: Any, *args: Any) -> Any:
         """Returns whether the port is to be opened."""
         neutron, owner = self._reconciler.neutron, owners.port(vif_port.vif_id)

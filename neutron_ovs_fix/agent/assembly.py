@@ -88,7 +88,9 @@ def assemble(
         # Neutron's main() logs this, adds "agent terminated!", and exits 1.
         raise RuntimeError("OVSDB was lost while the agent started:")
     _adopt_rows(reading, fence.read_tagging(bridge), ledger, neutron.vlans)
-    drop_flows = fence.DropFlows(ovs_agent_extension_api.OVSCookieBridge(bridge))
+    fence_bridge = ovs_agent_extension_api.OVSCookieBridge(bridge)
+    fence_bridge.defers_deletes = True
+    drop_flows = fence.DropFlows(fence_bridge)
     wiring = Wiring(
         agent,
         stock.process_network_ports,

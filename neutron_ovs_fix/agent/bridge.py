@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator, Mapping
 
 from neutron.agent.common import ovs_lib
 from neutron.plugins.ml2.drivers.openvswitch.agent.openflow.native import (
@@ -21,6 +21,8 @@ from neutron_ovs_fix.core.reading import Row
 from neutron_ovs_fix.switch import fence
 from neutron_ovs_fix.switch.replica import Replica
 from neutron_ovs_fix.switch.writer import Writer
+
+_NOTES = "Port", "other_config"
 
 
 def _send_once(app: Any, msg: Any, reply_cls: Any, reply_multi: bool) -> Any:
@@ -130,7 +132,8 @@ class IntegrationBridge(Recording, br_int.OVSIntegrationBridge):
         return super().get_ports_attributes(table, columns, ports, **options)
 
     # Neutron notes each port's network in its row, with a transaction for each. That
-    # makes ovs-vswitchd go through all of its ports each time.
+    # makes ovs-vswitchd go through all of its ports each time. So the notes are held,
+    # and go in with the transaction that opens the rows.
 
     @contextlib.contextmanager
     def holding_notes(self) -> Iterator[None]:
@@ -142,9 +145,21 @@ class IntegrationBridge(Recording, br_int.OVSIntegrationBridge):
             fence.write_notes(self, notes)
 
     def write_held_notes(self) -> None:
+        self.open_rows({})
+
+    def open_rows(self, vlans: Mapping[str, int]) -> None:
+        fence.open_rows(self, vlans, self._held_notes)
         if self._held_notes:
-            notes, self._held_notes = self._held_notes, {}
-            fence.write_notes(self, notes)
+            self._held_notes = {}
+
+    def db_get_val(
+        self, table: str, record: Any, column: str, *args: Any, **kw: Any
+    ) -> Any:
+        """The firewall finds a port's local VLAN and segment in these notes."""
+        value = super().db_get_val(table, record, column, *args, **kw)
+        if (table, column) == _NOTES and self._held_notes and value is not None:
+            return {**value, **self._held_notes.get(record, {})}
+        return value
 
     def set_db_attribute(
         self,
@@ -155,9 +170,13 @@ class IntegrationBridge(Recording, br_int.OVSIntegrationBridge):
         *args: Any,
         **kw: Any,
     ) -> None:
-        is_note = (table_name, column) == ("Port", "other_config")
-        if is_note and self._held_notes is not None:
-            self._held_notes[record] = value
+        if (table_name, column) == _NOTES and self._held_notes is not None:
+            # Neutron passes the row's other keys too, which QoS may remove meanwhile.
+            held = self._held_notes.setdefault(record, {})
+            for row in self.get_ports_attributes(
+                "Port", [column], [record], if_exists=True
+            ):
+                held.update(value.items() - {**row[column], **held}.items())
         else:
             super().set_db_attribute(table_name, record, column, value, *args, **kw)
 

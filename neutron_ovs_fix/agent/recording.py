@@ -3,7 +3,7 @@
 Neutron writes in two ways: text for ovs-ofctl, and messages for os-ken. What the agent
 and its firewall ask for within a batch is left to the writer. Everything else goes to
 the switch in Neutron's own way, and is recorded once the switch has taken it. That
-includes all that extensions write, and all that the table cannot understand.
+includes all flows that extensions write, and all that the table cannot understand.
 """
 
 from __future__ import annotations
@@ -73,6 +73,8 @@ class Recording:
 
     br_name: str
     default_cookie: int
+    #: Set on a clone whose flows may outlast their deletion until a batch ends.
+    defers_deletes = False
 
     def __init__(self, *args: Any, writer: Writer | None, **kwargs: Any) -> None:
         self._neutron().__init__(*args, **kwargs)
@@ -114,7 +116,7 @@ class Recording:
         request = _read_message(msg)
         if kwargs.get("active_bundle"):  # It may yet be discarded.
             request = _Request(beyond=request.deletes)
-        if self._writer.in_batch and not self._is_clone and request.is_understood:
+        if self._writer.in_batch and request.is_understood and self._can_wait(request):
             self._leave_to_the_writer(self._writer, request)
             return None
         with self._writing_directly(self._writer):
@@ -125,6 +127,20 @@ class Recording:
                 raise
             self._record(self._writer, request)
             return reply
+
+    def _can_wait(self, request: _Request) -> bool:
+        """An extension's message can if it deletes nothing that we know of.
+
+        QoS sends one for each port without a policy, and ovs-vswitchd goes through all
+        of its ports between any two messages.
+        """
+        if not self._is_clone:
+            return True
+        with self.flows.lock:
+            table = self.flows.table
+            if request.adds or self.default_cookie in table.opaque:
+                return False
+            return self.defers_deletes or not any(map(table.select, request.deletes))
 
     def _leave_to_the_writer(self, writer: Writer, request: _Request) -> str | None:
         for selector in request.deletes:

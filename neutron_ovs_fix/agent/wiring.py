@@ -28,6 +28,9 @@ from neutron_ovs_fix.switch import fence
 
 LOG = logging.getLogger(__name__)
 
+#: To start ovs-ofctl takes about as long as to send this many messages one by one.
+_WORTH_A_BUNDLE = 3
+
 
 class FlowsRejected(Exception):
     """The switch has refused flows, so a filter may be missing or incomplete."""
@@ -195,7 +198,8 @@ class Wiring:
         self._rejections = self._bridge.rejections
         with neutron.firewall.refiltering(set(port_ids) - details.keys()) as refiltered:
             try:
-                with neutron.client.describing(self._seated) as ups:
+                describing = neutron.client.describing(self._seated)
+                with describing as ups, self._bridge.holding_notes():
                     self._process_network_ports(port_info, False)
             except Exception:
                 self._ledger.want_refilter(refiltered.copy())
@@ -212,11 +216,12 @@ class Wiring:
         neutron, ports = self._neutron, self._ledger.ports
         for port_id in port_ids:
             ports[port_id].refilter = Refilter.NO
-        for port_id in details.keys() - self._failures.caught.keys():
+        whole = details.keys() - self._failures.caught.keys()
+        self._let_in([ports[port_id].seat for port_id in whole & ups.keys()])
+        for port_id in whole:
             port = ports[port_id]
             if port_id in ups and port.seat:
                 neutron.vlans.bound(details[port_id])
-                self._drop_flows.remove(port.seat.ofport)
                 self._reporter.up(port_id, ups[port_id] or port_id in refresh)
                 self._ledger.finish(port_id)
             elif port.wired and port.need is Need.UPDATE:
@@ -226,6 +231,13 @@ class Wiring:
                 # Neutron has skipped the port, because its row has just changed.
                 self._ledger.fail(port_id, self._clock())
         self._reporter.send()
+
+    def _let_in(self, seats: Sequence[Row | None]) -> None:
+        """Take down the part of the fence that is a flow."""
+        is_bulk = len(seats) >= _WORTH_A_BUNDLE
+        with self._neutron.flows.batch() if is_bulk else contextlib.nullcontext():
+            for seat in filter(None, seats):
+                self._drop_flows.remove(seat.ofport)
 
     def _prepare(self, port_id: str, details: Details) -> bool:
         """Give the port its seat. True if l2population must resend its network."""
@@ -269,7 +281,7 @@ class Wiring:
             # From here on the fence is not whole, and a failure must put it up again.
             self._ledger.fenced.pop(seat.uuid, None)
             vlans[seat.name] = self._neutron.vlans.mapping_for(details).vlan
-        fence.open_rows(self._bridge, vlans)
+        self._bridge.open_rows(vlans)
         return present
 
 

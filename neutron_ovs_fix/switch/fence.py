@@ -19,6 +19,8 @@ from neutron_ovs_fix.core.reading import DEAD_VLAN, HELD_VLAN, Row
 _CLOSED = {"tag": DEAD_VLAN, "vlan_mode": "trunk", "trunks": DEAD_VLAN}
 #: The priority of the flow that Neutron's drop_port() writes.
 _DROP_PRIORITY = 2
+#: Keys and values of a Port row's other_config.
+Notes = Mapping[str, str]
 
 
 class Tagging(NamedTuple):
@@ -85,28 +87,28 @@ def close_rows(bridge: Any, names: Sequence[str]) -> None:
     _change(bridge, names, commands)
 
 
-def open_rows(bridge: Any, vlans: Mapping[str, int]) -> None:
-    """Give each named row its local VLAN, in one transaction."""
+def open_rows(
+    bridge: Any, vlans: Mapping[str, int], notes: Mapping[str, Notes] | None = None
+) -> None:
+    """Give each named row its local VLAN, and write the notes, in one transaction."""
+    new = notes or {}
 
     def commands(port: Mapping[str, Any]) -> Iterable[Any]:
         name = port["name"]
-        if port["tag"] != vlans[name] or port["vlan_mode"] or port["trunks"]:
+        if not new.get(name, {}).items() <= port["other_config"].items():
+            yield bridge.ovsdb.db_set("Port", name, ("other_config", new[name]))
+        is_restricted = port["vlan_mode"] or port["trunks"]
+        if name in vlans and (port["tag"] != vlans[name] or is_restricted):
             yield bridge.ovsdb.db_set("Port", name, ("tag", vlans[name]))
             yield bridge.ovsdb.db_clear("Port", name, "vlan_mode")
             yield bridge.ovsdb.db_clear("Port", name, "trunks")
 
-    _change(bridge, list(vlans), commands)
+    _change(bridge, list({**vlans, **new}), commands)
 
 
-def write_notes(bridge: Any, notes: Mapping[str, Mapping[str, str]]) -> None:
+def write_notes(bridge: Any, notes: Mapping[str, Notes]) -> None:
     """Set these keys in each named row's other_config, in one transaction."""
-
-    def commands(port: Mapping[str, Any]) -> Iterable[Any]:
-        name = port["name"]
-        if not notes[name].items() <= port["other_config"].items():
-            yield bridge.ovsdb.db_set("Port", name, ("other_config", notes[name]))
-
-    _change(bridge, list(notes), commands)
+    open_rows(bridge, {}, notes)
 
 
 def remove_notes(bridge: Any, names: Sequence[str], keys: Sequence[str]) -> None:

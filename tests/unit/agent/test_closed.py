@@ -206,9 +206,7 @@ def test_a_row_is_fenced_while_its_port_security_is_switched(host, secured):
     assert_sound(host)
 
 
-@pytest.mark.parametrize("secured", [True, False])
-def test_a_row_that_is_replaced_just_before_its_filter_is_not_opened(host, secured):
-    """Neutron's firewall skips a row that lacks its notes, and reports no error."""
+def replace_a_row_just_before_its_filter(host, secured):
     port_id = host.new_port(port_security=secured)
     old, new = plug(host, 5, port_id), host.new_row(port_id, 5)
     setup = host.agent.sg_agent.setup_port_filters
@@ -221,6 +219,22 @@ def test_a_row_that_is_replaced_just_before_its_filter_is_not_opened(host, secur
     host.agent.sg_agent.setup_port_filters = replace_the_row_first
     while host.agent.sg_agent.setup_port_filters is replace_the_row_first:
         host.iterate()
+    return new
+
+
+@pytest.mark.parametrize("secured", [True, False])
+def test_a_row_that_is_replaced_just_before_its_filter_gets_that_filter(host, secured):
+    new = replace_a_row_just_before_its_filter(host, secured)
+    assert new.column("tag") not in ([], 4095)
+    assert host.open_rows() == set()
+    assert_sound(host)
+
+
+@pytest.mark.parametrize("secured", [True, False])
+def test_a_row_that_is_replaced_after_its_notes_is_not_opened(host, secured):
+    """Neutron's firewall skips a row that lacks its notes, and reports no error."""
+    host.agent.ext_manager.others.append("one for which the notes are written early")
+    new = replace_a_row_just_before_its_filter(host, secured)
     assert new.column("tag") in ([], 4095)
     assert statuses(host, new) == []
     assert_sound(host)
