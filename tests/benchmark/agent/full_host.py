@@ -40,6 +40,14 @@ def _wait_for_rule(rig, number, ports):
     rig.wait_for(lambda: rig.count_flows(match) >= 2 * ports, "the rule's flows")
 
 
+def _profile(rig, before, what):
+    """Where the time of a measure has gone."""
+    return {
+        f"{what}: CPU of {service} (s)": seconds - before[service]
+        for service, seconds in rig.cpu_by_service().items()
+    }
+
+
 def turn(rig, kind, spares, samples):
     """No port is plugged twice under one agent.
 
@@ -121,32 +129,38 @@ def switch_restart(rig):
 def burst(rig, guests):
     ports = rig.count_ports() + len(guests)
     time.sleep(measures.INTERVAL / 2)
-    started = time.monotonic()
+    before, started = rig.cpu_by_service(), time.monotonic()
     rig.plug(guests)
     _wait_for_rule(rig, RULES[0], ports)
     rig.wait_for(rig.all_rows_are_open, "the rows' tags")
     filtered = time.monotonic() - started
+    profile = _profile(rig, before, "Until filtered")
     rig.wait_for_status(guests, "ACTIVE")
     active = time.monotonic() - started
     rig.settle()
     return {
         f"{len(guests)} plugs at once, until filtered (s)": filtered,
+        **profile,
         f"{len(guests)} plugs at once, until ACTIVE (s)": active,
     }
 
 
 def single_plugs(rig, guests):
     """After pauses that are spread evenly over the polling interval."""
-    times = []
+    samples = []
     for number, guest in enumerate(guests):
         rig.settle()
         time.sleep(measures.INTERVAL * (number + 0.5) / len(guests))
-        started = time.monotonic()
+        before, started = rig.cpu_by_service(), time.monotonic()
         rig.plug([guest])
         rig.wait_for_status([guest], "ACTIVE")
-        times.append(time.monotonic() - started)
+        took = {"One plug, until ACTIVE (s)": time.monotonic() - started}
+        samples.append({**took, **_profile(rig, before, "One plug")})
     rig.settle()
-    return {"One plug, until ACTIVE (s)": statistics.median(times)}
+    return {
+        measure: statistics.median(sample[measure] for sample in samples)
+        for measure in samples[0]
+    }
 
 
 def trickle(rig, guests, pause=0.3):

@@ -26,6 +26,14 @@ CONFIG = {
 PATIENCE = 1800
 
 
+def _cpu_of_family(pid):
+    parent, total = psutil.Process(pid), 0
+    for process in [parent, *parent.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
 class Rig:
     def __init__(self, cloud, networks=1, group=None):
         self.host = cloud.host(CONFIG)
@@ -140,6 +148,22 @@ class Rig:
         """The agent's, in the kernel's nanoseconds. psutil's ticks are too coarse."""
         # The id that clock_getcpuclockid(3) gives for a process.
         return time.clock_gettime((~self.agent.process.pid << 3) | 2)
+
+    def cpu_by_service(self):
+        """The seconds that each has spent so far, with its workers and commands."""
+        cloud, switch = self.host.cloud, self.host.switch
+        services = {
+            "the agent": [self.agent],
+            "Open vSwitch": [switch.daemon, switch.database],
+            "the server, its database and queue": [
+                *cloud.server.daemons,
+                *(cloud.database, cloud.queue),
+            ],
+        }
+        return {
+            name: sum(_cpu_of_family(daemon.process.pid) for daemon in daemons)
+            for name, daemons in services.items()
+        }
 
     def resident_megabytes(self):
         return psutil.Process(self.agent.process.pid).memory_info().rss / 2**20
