@@ -10,13 +10,15 @@ INSIDE = "SANDBOX_MACHINE" in os.environ
 #: QEMU gives the machine the first address, and the sandbox's loopback the second.
 ADDRESS, GATEWAY = "203.0.113.15", "203.0.113.2"
 CONTROL_PORT = 18812
+#: rpyc would give up on a call after 30 seconds. Those that wait have their own limits.
+PATIENT = {"sync_request_timeout": None}
 
 
 @functools.lru_cache
 def _connection():
     import rpyc  # Only the environments that boot a machine have it.
 
-    return rpyc.classic.connect(GATEWAY, CONTROL_PORT)
+    return rpyc.connect(GATEWAY, CONTROL_PORT, rpyc.ClassicService, PATIENT)
 
 
 def create(cls, *arguments):
