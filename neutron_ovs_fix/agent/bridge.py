@@ -23,6 +23,13 @@ from neutron_ovs_fix.switch.replica import Replica
 from neutron_ovs_fix.switch.writer import Writer
 
 _NOTES = "Port", "other_config"
+_OF_THE_NETWORK = {
+    "net_uuid",
+    "network_type",
+    "physical_network",
+    "segmentation_id",
+    "tag",
+}
 
 
 def _send_once(app: Any, msg: Any, reply_cls: Any, reply_multi: bool) -> Any:
@@ -171,14 +178,23 @@ class IntegrationBridge(Recording, br_int.OVSIntegrationBridge):
         **kw: Any,
     ) -> None:
         if (table_name, column) == _NOTES and self._held_notes is not None:
-            # Neutron passes the row's other keys too, which QoS may remove meanwhile.
-            held = self._held_notes.setdefault(record, {})
-            for row in self.get_ports_attributes(
-                "Port", [column], [record], if_exists=True
-            ):
-                held.update(value.items() - {**row[column], **held}.items())
+            self._hold(self._held_notes.setdefault(record, {}), record, value)
         else:
             super().set_db_attribute(table_name, record, column, value, *args, **kw)
+
+    def _hold(self, held: dict[str, str], name: str, notes: fence.Notes) -> None:
+        """Neutron passes all that it has read in the row, with its own changes."""
+        if held:
+            # Older releases read the row once more, to add the local VLAN.
+            held.update((key, notes[key]) for key in notes.keys() & {"tag"})
+            return
+        # QoS may remove a key of its own meanwhile, which must not come back.
+        for row in self.get_ports_attributes(
+            "Port", [_NOTES[1]], [name], if_exists=True
+        ):
+            held.update(notes.items() - row[_NOTES[1]].items())
+        # The firewall needs these even if the row is replaced by a blank one.
+        held.update((key, notes[key]) for key in notes.keys() & _OF_THE_NETWORK)
 
     # Flows
 

@@ -27,7 +27,7 @@ class Policies:
         self._qos, self._context = qos, context
         #: Port id to policy id.
         self._wanted: dict[str, str] = {}
-        #: The policies that were put back, and those of them that are in use again.
+        #: The policies that no wired port has, and those that one has had since.
         self._kept: set[str] = set()
         self._doubted: set[str] = set()
         self._worker = background.Worker(self._renew_all)
@@ -117,6 +117,7 @@ class Policies:
                     self._apply(policy)
                 elif self._is_wanted(policy_id):
                     self._qos.policy_map.update_policy(policy)
+                    self._kept.add(policy_id)  # Its guest may start much later.
         finally:
             del self._pushed[this_pull]
 

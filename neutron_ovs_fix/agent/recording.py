@@ -80,6 +80,8 @@ class Recording:
         self._neutron().__init__(*args, **kwargs)
         self._writer = writer
         self._is_clone = False
+        #: A message has failed, but the switch may have carried it out.
+        self._may_have_unrecorded_flows = False
         self._cookies_by_table: dict[int, set[_Cookie]] | None = None
         if writer:
             self.flows = writer.bridge(self.br_name, self._ofctl)
@@ -124,6 +126,7 @@ class Recording:
                 reply = self._neutron()._send_msg(msg, *args, **kwargs)
             except Exception:
                 self.flows.has_missed_deletes |= bool(request.deletes)
+                self._may_have_unrecorded_flows |= bool(request.adds)
                 raise
             self._record(self._writer, request)
             return reply
@@ -136,9 +139,11 @@ class Recording:
         """
         if not self._is_clone:
             return True
+        if request.adds or self._may_have_unrecorded_flows:
+            return False
         with self.flows.lock:
             table = self.flows.table
-            if request.adds or self.default_cookie in table.opaque:
+            if self.default_cookie in table.opaque:
                 return False
             return self.defers_deletes or not any(map(table.select, request.deletes))
 

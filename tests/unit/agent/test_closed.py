@@ -235,6 +235,8 @@ def test_a_row_that_is_replaced_after_its_notes_is_not_opened(host, secured):
     """Neutron's firewall skips a row that lacks its notes, and reports no error."""
     host.agent.ext_manager.others.append("one for which the notes are written early")
     new = replace_a_row_just_before_its_filter(host, secured)
-    assert new.column("tag") in ([], 4095)
-    assert statuses(host, new) == []
+    assert host.open_rows() == set()
+    if not hasattr(host.agent, "_add_port_tag_info"):  # That writes the notes again.
+        assert new.column("tag") in ([], 4095)
+        assert statuses(host, new) == []
     assert_sound(host)

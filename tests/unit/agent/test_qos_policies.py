@@ -105,6 +105,14 @@ def test_a_stop_and_start_makes_up_for_a_lost_push(host):
     assert host.in_force == {"a": NEW}
 
 
+def test_a_policy_that_was_pulled_for_a_stopped_guest_is_renewed_at_its_start(host):
+    host.prepare("a")
+    host.pull.return_value = NEW
+    host.wire("a")
+    host.work()
+    assert host.in_force == {"a": NEW}
+
+
 def test_a_renewal_that_got_no_answer_is_made_when_a_port_is_next_wired(host):
     host.wire("a")
     host.park("a")

@@ -5,7 +5,16 @@ from unittest import mock
 import pytest
 from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_agent_extension_api
 
-from tests.unit.agent.steps import assert_sound, plug, running
+from tests.unit.agent.steps import (
+    assert_sound,
+    id_of,
+    plug,
+    running,
+    set_ofport,
+    unplug,
+    update,
+    update_by_api,
+)
 
 
 def plug_at_once(host, ofports):
@@ -48,6 +57,42 @@ def test_a_note_that_an_extension_removes_during_a_wiring_stays_removed(host):
     assert "meter" not in row.column("other_config")
 
 
+def test_a_guest_that_starts_on_a_changed_segment_gets_the_new_one(host):
+    network = host.server.network("provider", "vlan")
+    row, old = running(host, 5, "provider"), network.segmentation_id
+    set_ofport(host, row, -1)
+    host.settle(6)
+    host.stop_agent()
+    network.segmentation_id = 2002
+    update(host, row)
+    host.start_agent()
+    host.settle(20)
+    set_ofport(host, row, 6)
+    host.settle(6)
+    assert row.column("other_config")["segmentation_id"] == "2002"
+    assert not host.table.has(table=60, dl_vlan=old)
+
+
+def test_a_row_that_is_replaced_as_its_guest_returns_gets_the_whole_filter(host):
+    host.server.network("provider", "vlan")
+    old = running(host, 5, "provider")
+    whole = len(host.table.find(table=60))
+    set_ofport(host, old, -1)
+    host.settle(6)
+    setup = host.agent.sg_agent.setup_port_filters
+
+    def replace_the_row_first(*args):
+        host.agent.sg_agent.setup_port_filters = setup
+        unplug(host, old)
+        host.deliver(host.ovsdb.insert(host.new_row(id_of(old), 6)))
+        setup(*args)
+
+    host.agent.sg_agent.setup_port_filters = replace_the_row_first
+    set_ofport(host, old, 6)
+    host.settle(10)
+    assert len(host.table.find(table=60)) == whole
+
+
 @pytest.fixture
 def extensions_bridge(host):
     return ovs_agent_extension_api.OVSCookieBridge(host.agent.int_br)
@@ -76,3 +121,21 @@ def test_an_extensions_flow_outlives_the_empty_delete_before_it(
     before_the_extension(host, mark)
     plug_at_once(host, [5, 6])
     assert all(host.table.has(in_port=ofport, reg2=0) for ofport in (5, 6))
+
+
+def test_an_extension_can_delete_a_flow_whose_add_timed_out(host, extensions_bridge):
+    row, send = running(host, 5), host.table.send
+    extensions_bridge.install_drop(priority=9, in_port=99, reg2=0)
+
+    def too_late(*args, **kwargs):
+        send(*args, **kwargs)
+        raise RuntimeError("timed out")
+
+    with mock.patch.object(host.table, "send", too_late), pytest.raises(RuntimeError):
+        extensions_bridge.install_drop(priority=9, in_port=5, reg2=0)
+    before_the_extension(
+        host, lambda _: extensions_bridge.uninstall_flows(in_port=5, table_id=0, reg2=0)
+    )
+    update_by_api(host, row)
+    host.settle(4)
+    assert not host.table.has(in_port=5, reg2=0)
