@@ -54,6 +54,9 @@ class Cache:
         self._lock = threading.Lock()
         #: The ports to look up, and whether to pull each although it is cached.
         self._wanted: dict[str, bool] = {}
+        #: Those of them that pass traffic meanwhile, on an earlier run's flows.
+        self._put_off: set[str] = set()
+        self._was_answered = True
         self._errors: dict[str, Exception] = {}
         #: A call for many ports has timed out, perhaps because of its size.
         self._is_in_trouble = False
@@ -211,6 +214,11 @@ class Cache:
         with self._lock:
             self._wanted[port_id] = self._wanted.get(port_id) or even_if_cached
 
+    def put_off(self, port_id: str) -> None:
+        """Let the other ports that are asked for be looked up, and wired, first."""
+        with self._lock:
+            self._put_off.add(port_id)
+
     def send(self) -> None:
         """Start on all that has been asked for."""
         if self._wanted:
@@ -230,20 +238,15 @@ class Cache:
     def _fetch_all(self) -> None:
         answered = False
         try:
-            groups_seen: set[Any] = set()
             with self._lock:
                 wanted = dict(self._wanted)
-            self._load_together([id_ for id_ in wanted if not self.port(id_)])
-            for port_id, even_if_cached in wanted.items():
-                with self._lock:
-                    # If this lookup times out, the next pass begins with another.
-                    if port_id not in self._wanted:
-                        continue
-                    self._wanted[port_id] = self._wanted.pop(port_id)
-                self._fetch(port_id, even_if_cached, groups_seen)
-                with self._lock:
-                    if self._wanted.get(port_id) == even_if_cached:
-                        del self._wanted[port_id]
+                put_off, self._put_off = self._put_off, set()
+            first = [id_ for id_ in wanted if id_ not in put_off]
+            # After silence no port goes first, since its lookup may be the cause.
+            if self._was_answered and 0 < len(first) < len(wanted):
+                self._fetch_these({id_: wanted.pop(id_) for id_ in first})
+                self._questions.ended(answered=True)
+            self._fetch_these(wanted)
             answered, self._is_in_trouble = True, False
         except oslo_messaging.MessagingException as error:
             LOG.warning(
@@ -252,7 +255,22 @@ class Cache:
                 error,
             )
         finally:
+            self._was_answered = answered
             self._questions.ended(answered)
+
+    def _fetch_these(self, wanted: dict[str, bool]) -> None:
+        groups_seen: set[Any] = set()
+        self._load_together([id_ for id_ in wanted if not self.port(id_)])
+        for port_id, even_if_cached in wanted.items():
+            with self._lock:
+                # If this lookup times out, the next pass begins with another.
+                if port_id not in self._wanted:
+                    continue
+                self._wanted[port_id] = self._wanted.pop(port_id)
+            self._fetch(port_id, even_if_cached, groups_seen)
+            with self._lock:
+                if self._wanted.get(port_id) == even_if_cached:
+                    del self._wanted[port_id]
 
     def _load_together(self, port_ids: list[str]) -> None:
         """Neutron would ask for each port by itself, and so do we if this fails."""

@@ -162,6 +162,8 @@ class Reconciler:
             port.need = Need.NOTHING
             return
         verdict, details = self.cache.judge(port_id, groups_seen)
+        if verdict is Verdict.WAITING and port.inherited:
+            self.cache.put_off(port_id)
         if verdict is Verdict.OPEN:
             details = self.neutron.vlans.on_current_segment(details)
             self._details[port_id] = details

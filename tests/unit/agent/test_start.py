@@ -73,6 +73,25 @@ def test_a_start_asks_for_its_ports_in_one_call(host):
     assert len(pulls) < 10
 
 
+def test_a_start_asks_for_a_new_port_before_the_old_ones(host, monkeypatch):
+    for ofport in range(10, 20):
+        plug(host, ofport)
+    host.settle()
+    host.stop_agent()
+    new = plug(host, 50)
+    asked, call = [], host.server.call
+
+    def note_and_call(context, method, **arguments):
+        if method == "bulk_pull" and arguments["resource_type"] == "Port":
+            asked.append(arguments["filter_kwargs"].get("id"))
+        return call(context, method, **arguments)
+
+    monkeypatch.setattr(host.server, "call", note_and_call)
+    host.start_agent()
+    assert_sound(host)
+    assert asked[0] == (id_of(new),)
+
+
 def test_tunnel_flows_are_not_swept_while_l2population_is_still_answering(host):
     running(host, 5)
     tunnels = host.tables["br-tun"]
