@@ -18,8 +18,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.sandbox.compute.cloud import BIN, Cloud
+from tests.sandbox.compute.cloud import Cloud
 from tests.sandbox.compute.faults import Faults
+from tests.sandbox.compute.services import BIN
 
 LEAK_EVERY = 100
 #: Most of a scan is Nova's work, which `openstack port list` does not ask for.

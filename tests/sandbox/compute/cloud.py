@@ -2,37 +2,15 @@
 
 import contextlib
 import json
-import os
 import signal
-import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
-import requests
 
 from tests.sandbox.backends import MariaDB, RabbitMQ
 from tests.sandbox.compute import settings
-from tests.sandbox.compute.users import User
-from tests.sandbox.processes import Daemon, run
+from tests.sandbox.compute.services import BIN, ENV, Services, manage, run_program
+from tests.sandbox.processes import Daemon
 
-BIN = Path(sys.executable).parent
-#: Without cached bytecode, every service takes several times as long to start.
-ENV = {"PYTHONDONTWRITEBYTECODE": ""}
-WSGI = {
-    "keystone": "keystone.wsgi.api",
-    "glance": "glance.wsgi.api",
-    "placement": "placement.wsgi.api",
-    "nova": "nova.wsgi.osapi_compute",
-    "neutron": "neutron.wsgi.api",
-    "octavia": "octavia.wsgi.api",
-}
-CATALOG = {
-    "glance": ("image", ""),
-    "placement": ("placement", ""),
-    "nova": ("compute", "/v2.1"),
-    "neutron": ("network", ""),
-}
 #: Far quicker than Neutron's migrations.
 NEUTRON_SCHEMA = """
 import sys, sqlalchemy
@@ -47,15 +25,6 @@ SERVER_TABLES = {
 }
 
 
-def _run(program, *arguments, **options):
-    return run(BIN / program, *arguments, env={**os.environ, **ENV}, **options)
-
-
-def manage(service, *arguments, **options):
-    config = ("--config-file", settings.path(service))
-    return _run(f"{service}-manage", *config, *arguments, **options)
-
-
 class Cloud:
     """The real services, with Nova's fake hypervisor.
 
@@ -66,155 +35,52 @@ class Cloud:
     def __init__(self, api_workers=1, overrides=None):
         self.overrides = overrides or {}
         self.api_workers = api_workers
-        self.daemons = []
-        self.admin = User("admin")
+        self._backends, self._services = [], None
+
+    @property
+    def admin(self):
+        return self._services.admin
+
+    @property
+    def daemons(self):
+        return [*self._backends, *(self._services.daemons if self._services else ())]
 
     def start(self):
         settings.write(self.overrides)
-        settings.FAR_SOCKET.symlink_to(MariaDB.SOCKET)
-        rabbitmq = self._start(RabbitMQ())
-        self.database = self._start(MariaDB())
-        self.database.wait_until_ready()
-        for name in (*WSGI, "nova_api", "nova_cell0", "nova_far"):
-            self.database.create(name)
+        self._backends.append(rabbitmq := RabbitMQ().start())
+        self._backends.append(database := MariaDB().start())
+        database.wait_until_ready()
+        self._services = services = Services(database, self.api_workers)
+        cells = {settings.HOST: "nova", settings.OTHER_HOST: "nova", "far": "nova_far"}
         with ThreadPoolExecutor(2) as pool:
-            steps = [self._keystone, self._nova_schema, self._neutron, self._glance]
-            for step in [pool.submit(step) for step in steps]:
+            for step in [
+                pool.submit(services.start_keystone),
+                pool.submit(services.create_nova_schema, cells),
+                pool.submit(self._neutron),
+                pool.submit(services.start_glance_and_placement),
+            ]:
                 step.result()
         rabbitmq.wait_until_ready()
-        self._nova()
+        compute = services.launch_nova("nova-compute")
+        services.start_nova()
+        compute.wait_for(
+            services.count_hypervisors,
+            "the hypervisor to offer its resources",
+            interval=0.5,
+        )
 
     def stop(self):
         for daemon in reversed(self.daemons):
             daemon.stop(signal.SIGKILL)
 
     def sql(self, statements):
-        return self.database.sql(statements)
-
-    def _start(self, daemon):
-        self.daemons.append(daemon)
-        return daemon.start()
-
-    def _serve(self, service, *options):
-        # One request at a time per worker, or a busy one would take the next too.
-        several = self.api_workers > 1 and service in ("nova", "neutron")
-        workers = ("--processes", self.api_workers, "--lazy-apps", "--enable-threads")
-        daemon = Daemon(
-            f"{service}-api",
-            BIN / "uwsgi",
-            *("--http-socket", f"127.0.0.1:{settings.PORTS[service]}"),
-            *("--module", f"{WSGI[service]}:application"),
-            *("--add-header", "Connection: close", "--buffer-size", "65535"),
-            *(workers if several else ("--threads", 4)),
-            *("--need-app", "--die-on-term"),
-            *("--set", "start-time=1", "--socket-timeout", "300"),
-            *options,
-            env={
-                **ENV,
-                f"OS_{service.upper()}_CONFIG_DIR": settings.ETC / service,
-                "OS_NEUTRON_CONFIG_FILES": "neutron.conf",
-            },
-        )
-        self._start(daemon)
-
-        def answers():
-            with contextlib.suppress(requests.ConnectionError):
-                return requests.get(settings.url(service), timeout=180).ok
-
-        daemon.wait_for(answers, f"{service} to answer")
-
-    def _keystone(self):
-        owner = ("--keystone-user", "root", "--keystone-group", "root")
-        manage("keystone", "db_sync")
-        manage("keystone", "fernet_setup", *owner)
-        manage(
-            *("keystone", "bootstrap", "--bootstrap-password", settings.PASSWORD),
-            *("--bootstrap-public-url", settings.url("keystone") + "/v3"),
-        )
-        self._serve("keystone")
-        for name, (kind, suffix) in CATALOG.items():
-            self._register(name, kind, suffix)
-        self.admin.create("keystone", "role", name=settings.BLINKERED)
-        self.admin.grant(self.admin.user_id, self.admin.project_id, "service")
-        self.admin = User("admin")
-
-    def _register(self, name, kind, suffix=""):
-        service = self.admin.create("keystone", "service", name=name, type=kind)
-        for interface in ("public", "internal"):
-            self.admin.create(
-                "keystone",
-                "endpoint",
-                service_id=service["id"],
-                interface=interface,
-                url=settings.url(name) + suffix,
-            )
-        return service["id"]
-
-    def _glance(self):
-        manage("glance", "db_sync")
-        self._serve("glance")
-        self._serve("placement")
+        return self._services.sql(statements)
 
     def _neutron(self):
-        _run("python", "-c", NEUTRON_SCHEMA, settings.database("neutron"))
+        run_program("python", "-c", NEUTRON_SCHEMA, settings.database("neutron"))
         for host in (settings.HOST, settings.OTHER_HOST):
             self.add_agent("Open vSwitch agent", host)
-        self._serve("neutron")
-
-    def _nova_schema(self):
-        manage("nova", "api_db", "sync")
-        manage("nova", "db", "sync", "--local_cell")
-        # Each nova-manage costs seconds, so the other cells are made by copying.
-        tables = self.sql("SHOW TABLES IN nova").split()
-        for cell in ("nova_cell0", "nova_far"):
-            self.sql("".join(f"CREATE TABLE {cell}.{t} LIKE nova.{t};" for t in tables))
-        for cell, cell_id, queue in (
-            ("nova_cell0", "'00000000-0000-0000-0000-000000000000'", "none:///"),
-            ("nova", "UUID()", RabbitMQ.url()),
-            ("nova_far", "UUID()", RabbitMQ.url()),
-        ):
-            self.sql(
-                "INSERT INTO nova_api.cell_mappings (created_at, uuid, name,"
-                " transport_url, database_connection, disabled) VALUES (UTC_TIMESTAMP,"
-                f" {cell_id}, '{cell}', '{queue}', '{settings.database(cell)}', 0)"
-            )
-        for cell, host in (
-            ("nova", settings.HOST),
-            ("nova", settings.OTHER_HOST),
-            ("nova_far", "far"),
-        ):
-            self.sql(
-                "INSERT INTO nova_api.host_mappings (cell_id, host) SELECT id,"
-                f" '{host}' FROM nova_api.cell_mappings WHERE name = '{cell}'"
-            )
-
-    def _nova(self):
-        config = ("--config-file", settings.path("nova"))
-        *_, compute = (
-            self._start(Daemon(name, BIN / name, *config, env=ENV))
-            for name in ("nova-conductor", "nova-scheduler", "nova-compute")
-        )
-        self._serve("nova")
-        flavor = {"id": "tiny", "name": "tiny", "ram": 1, "vcpus": 1, "disk": 1}
-        self.admin.create("nova", "flavor", **flavor)
-        image = {
-            "id": settings.IMAGE,
-            "name": "empty",
-            "visibility": "public",
-            "disk_format": "raw",
-            "container_format": "bare",
-        }
-        self.admin.call("glance", "POST", "/images", json=image)
-        self.admin.call(
-            *("glance", "PUT", f"/images/{settings.IMAGE}/file"),
-            data=bytes(1024),
-            headers={"Content-Type": "application/octet-stream"},
-        )
-        compute.wait_for(
-            lambda: self.sql("SELECT id FROM placement.inventories"),
-            "the hypervisor to offer its resources",
-            interval=0.5,
-        )
+        self._services.serve("neutron")
 
     def add_agent(self, agent_type, host, heartbeat="UTC_TIMESTAMP"):
         """Add the row that an agent's first report would. Return its ID."""
@@ -236,9 +102,9 @@ class Cloud:
     def octavia(self):
         """Octavia's API, which makes a load balancer's port. No worker runs."""
         config = ("--config-file", settings.path("octavia"))
-        _run("octavia-db-manage", *config, "upgrade", "head")
-        self._serve("octavia", "--pyargv", " ".join(map(str, config)))
-        service_id = self._register("octavia", "load-balancer")
+        run_program("octavia-db-manage", *config, "upgrade", "head")
+        self._services.serve("octavia", "--pyargv", " ".join(map(str, config)))
+        service_id = self._services.register("octavia", "load-balancer")
         yield
         self.admin.call("keystone", "DELETE", f"/services/{service_id}")
 
@@ -250,9 +116,8 @@ class Cloud:
         (state / "instances").mkdir()
         config = ("--config-file", settings.path("nova"), "--config-file", file)
         compute = Daemon("nova-compute-2", BIN / "nova-compute", *config, env=ENV)
-        providers = "SELECT DISTINCT resource_provider_id FROM placement.inventories"
-        self._start(compute).wait_for(
-            lambda: len(self.sql(providers).split()) == 2,
+        self._services.launch(compute).wait_for(
+            lambda: self._services.count_hypervisors() == 2,
             "the second hypervisor to offer its resources",
             interval=0.5,
         )

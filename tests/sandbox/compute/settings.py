@@ -2,12 +2,15 @@
 
 import configparser
 import json
+import os
 import sys
 from pathlib import Path
 
-from tests.sandbox.backends import RabbitMQ
+from tests.sandbox.backends import MariaDB, RabbitMQ
 from tests.sandbox.processes import STATE
 
+#: The virtual environment that has Nova and the other services.
+PREFIX = Path(os.environ.get("SANDBOX_NOVA", sys.prefix))
 ETC = STATE / "compute"
 #: A link to the database's socket. Without it, the far cell is down.
 FAR_SOCKET = ETC / "far.sock"
@@ -40,10 +43,10 @@ def database(name):
 
 
 def _paste(service, name="api-paste.ini"):
-    return Path(sys.prefix, "etc", service, name)
+    return PREFIX / "etc" / service / name
 
 
-_SERVICE_USER = {
+SERVICE_USER = {
     "auth_type": "password",
     "auth_url": url("keystone") + "/v3",
     "username": "admin",
@@ -53,7 +56,7 @@ _SERVICE_USER = {
     "project_domain_id": "default",
 }
 _COMMON = {
-    "keystone_authtoken": {**_SERVICE_USER, "interface": "public"},
+    "keystone_authtoken": {**SERVICE_USER, "interface": "public"},
     "oslo_concurrency": {"lock_path": ETC},
 }
 _FILES = {
@@ -130,10 +133,10 @@ _FILES = {
         "scheduler": {"workers": 1},
         "quota": {"driver": "nova.quota.NoopQuotaDriver"},
         "glance": {"endpoint_override": url("glance")},
-        "placement": _SERVICE_USER,
-        "service_user": {**_SERVICE_USER, "send_service_user_token": True},
+        "placement": SERVICE_USER,
+        "service_user": {**SERVICE_USER, "send_service_user_token": True},
         "neutron": {
-            **_SERVICE_USER,
+            **SERVICE_USER,
             "endpoint_override": f"http://127.0.0.1:{NOVA_TO_NEUTRON}",
         },
     },
@@ -143,9 +146,9 @@ _FILES = {
         "database": {"connection": database("octavia")},
         "oslo_messaging": {"topic": "octavia"},
         "certificates": {"cert_manager": "noop_cert_manager"},
-        "service_auth": _SERVICE_USER,
+        "service_auth": SERVICE_USER,
         "neutron": {
-            **_SERVICE_USER,
+            **SERVICE_USER,
             "endpoint_override": f"http://127.0.0.1:{NOVA_TO_NEUTRON}",
         },
     },
@@ -191,5 +194,6 @@ def write(overrides):
         write_file(ETC / name, sections, overrides.get(name.split("/")[0], {}))
     (ETC / "neutron/policy.yaml").write_text(json.dumps(_NEUTRON_POLICY))
     (ETC / "instances").mkdir()
+    FAR_SOCKET.symlink_to(MariaDB.SOCKET)
     # Nova's API looks for this file beside nova.conf, whatever nova.conf says.
     (ETC / "nova/api-paste.ini").symlink_to(_paste("nova"))

@@ -6,7 +6,7 @@ import uuid
 import requests
 
 from tests.sandbox.compute import settings
-from tests.sandbox.processes import wait_for
+from tests.sandbox.processes import SLOWNESS, wait_for
 
 PREFIXES = {
     "keystone": "/v3",
@@ -72,7 +72,7 @@ class User:
                 "OpenStack-API-Version": "compute 2.69",
                 **dict(headers),
             },
-            timeout=180,
+            timeout=180 * SLOWNESS,
             **options,
         )
         if missing_ok and response.status_code == 404:
