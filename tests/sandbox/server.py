@@ -4,6 +4,7 @@ import configparser
 import contextlib
 import itertools
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -69,7 +70,7 @@ class Server:
         (home / "api-paste.ini").write_text(PASTE)
         (home / "policy.yaml").write_text(POLICY)
         self.database_url = database_url
-        config = write_config(
+        self._config = config = write_config(
             home / "neutron.conf",
             {
                 "DEFAULT": {
@@ -135,6 +136,15 @@ class Server:
         for daemon in self.daemons:
             daemon.start()
 
+    def restart_with(self, section, option, value):
+        for daemon in self.daemons:
+            daemon.stop(signal.SIGKILL)
+        before = configparser.ConfigParser(interpolation=None, default_section="")
+        before.read(self._config)
+        write_config(self._config, before, {section: {option: value}})
+        self.start()
+        self.wait_until_ready()
+
     def wait_until_ready(self):
         self.daemons[0].wait_for(lambda: listening(9696), "the Neutron API")
 
@@ -169,11 +179,10 @@ class Api:
 
     def network(self, kind="vxlan", cidr="198.18.0.0/16", dhcp=False, **fields):
         """A network with one subnet. Its addresses exist in guests' namespaces only."""
-        provider = {
-            "provider:network_type": kind,
-            "provider:segmentation_id": next(self._segments),
-        }
-        if kind == "vlan":
+        provider = {"provider:network_type": kind}
+        if kind != "flat":
+            provider["provider:segmentation_id"] = next(self._segments)
+        if kind != "vxlan":
             provider["provider:physical_network"] = "physnet"
         network = self.create("networks", "network", **provider, **fields)["id"]
         self.create(

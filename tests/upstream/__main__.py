@@ -1,4 +1,4 @@
-"""Run Neutron's own functional tests on our classes.
+"""Run Neutron's own functional tests, and its fullstack restart test, on our classes.
 
 Exits 1 if a test fails, is skipped, or has not built our classes.
 """
@@ -90,9 +90,12 @@ def main():
     parser.add_argument("--agent", choices=("fix", "stock"), default="fix")
     arguments = parser.parse_args()
     switch = start_switch()
+    functional = revive.load()
+    from tests.upstream import fullstack  # Neutron's modules must be loaded as above.
+
     tests = [
         test
-        for test in revive.load()
+        for test in [*functional, *fullstack.load()]
         if any(fnmatch.fnmatch(test.id(), f"*{each}*") for each in arguments.patterns)
     ]
     if not tests:
@@ -100,7 +103,8 @@ def main():
     counts = collections.Counter()
     for test in tests:
         started = time.monotonic()
-        verdict, details = run_alone(test, arguments.agent)
+        run_test = run_alone if test in functional else fullstack.judge
+        verdict, details = run_test(test, arguments.agent)
         counts[verdict] += 1
         name = ".".join(test.id().split(".")[-2:])
         print(f"{name}: {verdict} ({time.monotonic() - started:.0f} s)", flush=True)
