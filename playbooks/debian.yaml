@@ -9,6 +9,6 @@
 
     - name: Run tools/test-debian
       ansible.builtin.command:
-        cmd: tools/test-debian
+        cmd: tools/test-debian {{ test_debian_options | default('') }}
         chdir: "{{ zuul.project.src_dir }}"
       changed_when: true

@@ -28,19 +28,23 @@ def choose(kind):
         DEFAULTS.unlink(missing_ok=True)
 
 
+def configure(host):
+    if not DISPOSABLE.exists():
+        raise RuntimeError("these tests change the system: use tools/test-debian")
+    # Debian's neutron.conf is read after this, so its root_helper is in force.
+    Path("/etc/neutron/agent.conf.d/sandbox.conf").write_text(
+        # At INFO, privsep logs the command with which it gains root.
+        host.config.read_text().replace("daemon=ERROR", "daemon=INFO")
+    )
+    Path("/run/openvswitch").symlink_to(host.home)
+
+
 class Service(Agent):
     """Starts what the systemd unit would, as the unit's user."""
 
     def __init__(self, host):
-        if not DISPOSABLE.exists():
-            raise RuntimeError("these tests change the system: use tools/test-debian")
         super().__init__(host.name, host.config, {})
-        # Debian's neutron.conf is read after this, so its root_helper is in force.
-        Path("/etc/neutron/agent.conf.d/sandbox.conf").write_text(
-            # At INFO, privsep logs the command with which it gains root.
-            host.config.read_text().replace("daemon=ERROR", "daemon=INFO")
-        )
-        Path("/run/openvswitch").symlink_to(host.home)
+        configure(host)
         run("install", "-d", "-o", "neutron", "/run/neutron", "/run/lock/neutron")
 
     def start(self, kind=None, script=None):

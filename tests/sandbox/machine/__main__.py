@@ -1,5 +1,6 @@
 """Run a command in a virtual machine: python -m tests.sandbox.machine CMD...
 
+With --systemd before it, systemd is process 1, and runs the command as its one service.
 It must itself run in the sandbox, whose loopback is all that the machine can reach.
 Only what the command writes to the logs' folder outlives it.
 """
@@ -21,7 +22,7 @@ from tests.sandbox.processes import STATE, log_dir
 #: How much longer every wait may take when QEMU has to emulate the processor.
 EMULATED_SLOWNESS = 5
 MEGABYTES = 6144
-_SCRIPT = """
+_BOOT = """
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 set -e
 mount -t proc proc /proc
@@ -37,9 +38,22 @@ modprobe -a virtio_net virtio_rng openvswitch vport-vxlan tun veth br_netfilter 
     nf_conntrack_netlink
 ip link set eth0 up
 ip address add {address}/24 dev eth0
+"""
+_UNDER_SYSTEMD = """
+cp {script} /sandbox.sh
+cat > /etc/systemd/system/sandbox.service << END
+[Unit]
+Wants=dbus.service
+[Service]
+ExecStartPre=mkdir -p {state}/tmp
+ExecStart=bash /sandbox.sh
+END
+exec /lib/systemd/systemd --unit=sandbox.service
+"""
+_RUN = """
 cd {directory}
 status=0
-env {environment} unshare --pid --fork --mount-proc {command} \\
+env {environment} {command} \\
     < /dev/null >> {logs}/machine-output.log 2>&1 || status=$?
 echo $status > {logs}/machine-status
 busybox poweroff -f
@@ -55,17 +69,28 @@ def has_kvm():
 def write_script(command):
     settings = {**os.environ, "SANDBOX_MACHINE": "1", "SANDBOX_LOGS": log_dir()}
     settings.setdefault("SANDBOX_SLOWNESS", 1 if has_kvm() else EMULATED_SLOWNESS)
-    init = (sys.executable, "-m", isolation.__name__, "--init")
-    script = STATE / "machine.sh"
-    script.write_text(
-        _SCRIPT.format(
-            modules=shlex.quote(str(kernel.MODULES)),
-            logs=shlex.quote(str(log_dir())),
-            address=outside.ADDRESS,
+    script, service = STATE / "machine.sh", STATE / "service.sh"
+    logs = shlex.quote(str(log_dir()))
+
+    def running(*words):
+        return _RUN.format(
+            logs=logs,
             directory=shlex.quote(os.getcwd()),
             environment=shlex.join(f"{k}={v}" for k, v in settings.items()),
-            command=shlex.join([*init, *command]),
+            command=shlex.join(words),
         )
+
+    if command[0] == "--systemd":
+        service.write_text(running(*command[1:]))
+        rest = _UNDER_SYSTEMD.format(script=service, state=STATE)
+    else:
+        rest = running(
+            *("unshare", "--pid", "--fork", "--mount-proc"),
+            *(sys.executable, "-m", isolation.__name__, "--init", *command),
+        )
+    modules = shlex.quote(str(kernel.MODULES))
+    script.write_text(
+        _BOOT.format(modules=modules, logs=logs, address=outside.ADDRESS) + rest
     )
     return script
 
@@ -79,8 +104,7 @@ def qemu_command(script):
     processor = ("kvm", "host") if has_kvm() else ("tcg", "max,-avx,-avx2")
     return [
         *("qemu-system-x86_64", "-accel", processor[0], "-cpu", processor[1]),
-        # One core is left to the control plane.
-        *("-smp", str(min(max(os.cpu_count() - 1, 1), 4)), "-m", str(MEGABYTES)),
+        *("-smp", str(min(os.cpu_count(), 4)), "-m", str(MEGABYTES)),
         *("-nodefaults", "-display", "none", "-no-reboot"),
         *("-kernel", kernel.IMAGE, "-initrd", kernel.INITRD, "-append"),
         f"console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 script={script}",
@@ -96,7 +120,12 @@ def main(command):
     isolation.require()
     if not kernel.INITRD.exists():
         sys.exit(f"there is no kernel to boot: run 'python -m {kernel.__name__}'")
-    control = ThreadedServer(ClassicService, "127.0.0.1", port=outside.CONTROL_PORT)
+    control = ThreadedServer(
+        ClassicService,
+        "127.0.0.1",
+        port=outside.CONTROL_PORT,
+        protocol_config=outside.PATIENT,
+    )
     threading.Thread(target=control.start, daemon=True).start()
     output, status = log_dir() / "machine-output.log", log_dir() / "machine-status"
     output.write_text("")
