@@ -95,9 +95,24 @@
       tox_envlist: kernel-n29
 
 - job:
+    name: neutron-ovs-fix-hypervisor
+    parent: neutron-ovs-fix-tox
+    description: A server's life under real Nova and libvirt, on ours and on stock.
+    timeout: 10800
+    vars:
+      tox_envlist: hypervisor-n29
+
+- job:
+    name: neutron-ovs-fix-hypervisor-n27
+    parent: neutron-ovs-fix-hypervisor
+    description: The same where stock reports a migration's target up before it has a tap.
+    vars:
+      tox_envlist: hypervisor-n27
+
+- job:
     name: neutron-ovs-fix-upstream
     parent: neutron-ovs-fix-tox
-    description: Neutron's own functional tests, on our classes.
+    description: Neutron's own functional tests and its fullstack restart test, on our classes.
     vars:
       tox_envlist: upstream-n29
 
@@ -119,6 +134,14 @@
     timeout: 3600
     run: playbooks/debian.yaml
     post-run: playbooks/logs.yaml
+
+- job:
+    name: neutron-ovs-fix-systemd
+    parent: neutron-ovs-fix-debian
+    description: The swap with Debian's real unit, and the timers, in QEMU.
+    timeout: 7200
+    vars:
+      test_debian_options: --systemd
 
 - job:
     name: neutron-ovs-fix-tempest

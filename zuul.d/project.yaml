@@ -25,6 +25,9 @@
         - neutron-ovs-fix-scenarios
         - neutron-ovs-fix-routers
         - neutron-ovs-fix-kernel
+        - neutron-ovs-fix-hypervisor
+        - neutron-ovs-fix-hypervisor-n27
         - neutron-ovs-fix-upstream
         - neutron-ovs-fix-debian
+        - neutron-ovs-fix-systemd
         - neutron-ovs-fix-tempest

@@ -82,7 +82,8 @@ class Host:
         self.home.mkdir()
         self.switch = Switch(self.name, self.home)
         local_ip = f"{UNDERLAY}.{number}"
-        self._connect(f"{MANAGEMENT}.{number + 1}", local_ip)
+        self.address = f"{MANAGEMENT}.{number + 1}"
+        self._connect(self.address, local_ip)
         self.config = write_config(
             self.home / "agent.conf", self._defaults(local_ip), config
         )

@@ -175,6 +175,8 @@ class AllowedPings(Pings):
         self.expected = True
         #: When the latest ping that has been answered was sent.
         self.last_answered = 0
+        #: How many have had no answer although a later one has.
+        self.overtaken = 0
         self._lost = 0
         self._waiting = {}
 
@@ -199,6 +201,7 @@ class AllowedPings(Pings):
             self._waiting.pop(sent_at, None)
             for earlier in [at for at in self._waiting if at < sent_at]:
                 self._lost += self._waiting.pop(earlier)
+                self.overtaken += 1
 
     def finish(self):
         self._lost, self._waiting = self.seconds_dark, {}

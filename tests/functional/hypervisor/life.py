@@ -1,0 +1,172 @@
+"""Take one server through steps, and note after each what the agents have made of it.
+
+On the second host, a friend and a stranger ping the server throughout. Its security
+group admits the friend alone. The guest cannot answer, so they are counted at its tap.
+"""
+
+import contextlib
+import dataclasses
+import re
+import time
+from types import SimpleNamespace
+
+from tests.functional.hypervisor.tables import Tables
+from tests.sandbox.hypervisor.server import Server
+from tests.sandbox.probes import Probes
+from tests.sandbox.processes import SLOWNESS, Daemon, log_dir, wait_for
+from tests.scenarios.trial import eventually
+
+#: How the server's port should be after a step. MORE is WIRED, beside another port.
+WIRED, MORE, PARKED, MOVED, GONE = "wired", "more", "parked", "moved", "gone"
+#: How long an agent has to put things right once it has come to rest.
+PATIENCE = 4
+
+
+@dataclasses.dataclass
+class Outcome:
+    flows_left: list
+    flows_lost: list
+    vlans_left: int
+    wrong_statuses: dict
+    dark: bool
+    forbidden: int = 0
+    bystanders_pings_lost: int = 0
+
+    @property
+    def faults(self):
+        return {name: value for name, value in vars(self).items() if value}
+
+    def __str__(self):
+        counts = (
+            f"{name.replace('_', ' ')} {len(v) if isinstance(v, list) else v}"
+            for name, v in self.faults.items()
+        )
+        return ", ".join(counts) or "right"
+
+
+class Life(contextlib.ExitStack):
+    def __init__(self, site):
+        super().__init__()
+        self._site, self._api = site, site.api
+        #: By the step's name: how it ended, and the events that Nova got in it.
+        self.outcomes, self.events = {}, {}
+        network = self._api.network()
+        self._senders = [site.hosts[1].boot(network) for _ in range(2)]
+        group = self._api.closed_group()
+        friend = f"{self._senders[0].address}/32"
+        self._api.add_rule(group, protocol="icmp", remote_ip_prefix=friend)
+        self.port = self.new_port(network, security_groups=[group])
+        self.tap = f"tap{self.port['id'][:11]}"
+        self.server = Server(site.admin, site.nodes, self.port["id"])
+        segment = self._api.get(f"networks/{network}")["provider:segmentation_id"]
+        self._tables = Tables(site.hosts, self.tap, segment)
+        site.settle()
+        self._empty, self._booted = self._tables.read(), None
+        self._begin_to_ping()
+
+    def new_port(self, network=None, **fields):
+        network = network or self._api.network()
+        owner = self._site.admin.project_id
+        return self._api.create(
+            "ports", "port", network_id=network, tenant_id=owner, **fields
+        )
+
+    def _begin_to_ping(self):
+        address = self.port["fixed_ips"][0]["ip_address"]
+        self._captures = [
+            Daemon(
+                f"{host.name}-tcpdump",
+                *("ip", "netns", "exec", host.name, "tcpdump", "-Zroot", "-lnq"),
+                *("-iany", "--immediate-mode", f"outbound and icmp and dst {address}"),
+            ).start()
+            for host in self._site.hosts
+        ]
+        for capture in self._captures:
+            self.callback(capture.stop)
+            capture.wait_for(lambda c=capture: "listening" in c.log.read_text(), "it")
+        for sender in self._senders:
+            self.callback(sender.discard)
+        probes = self.enter_context(Probes(interval=0.05 * SLOWNESS))
+        for sender in self._senders:
+            target = SimpleNamespace(
+                namespace=sender.namespace,
+                address=address,
+                mac=self.port["mac_address"],
+            )
+            probes.forbidden(sender, target)
+        self._bystanders = probes.allowed(*self._site.bystanders)
+        self.callback(lambda: self.server.id and self.server.delete())
+
+    def _arrived(self):
+        """How many of the friend's pings, and of the stranger's, have so far."""
+        text = "".join(capture.log.read_text() for capture in self._captures)
+        sources = re.findall(rf" {self.tap} +Out +IP (\S+) >", text)
+        return [sources.count(sender.address) for sender in self._senders]
+
+    def _pings_lost(self):
+        """On an emulated processor, an answer that takes seconds is no fault."""
+        now = time.monotonic()
+        wait_for(lambda: self._bystanders.last_answered > now, "a bystander's answer")
+        return self._bystanders.overtaken
+
+    def step(self, name, action, state, **others):
+        """`others` has more ports, under the status that they should have."""
+        log = log_dir() / "nova-api.log"
+        since, began = log.stat().st_size, time.monotonic()
+        forbidden, lost = self._arrived()[1], self._pings_lost()
+        action()
+        self._site.settle()
+        statuses = {port["id"]: want for want in others for port in others[want]}
+        statuses[self.port["id"]] = "DOWN" if state in (PARKED, GONE) else "ACTIVE"
+        allowed, outcomes = self._arrived()[0], []
+
+        def is_right():
+            outcomes.append(self._judge(state, statuses, allowed))
+            return not outcomes[-1].faults
+
+        eventually(is_right, PATIENCE, interval=1)
+        self.outcomes[name] = outcome = outcomes[-1]
+        self._booted = self._booted or self._tables.read()
+        outcome.forbidden = self._arrived()[1] - forbidden
+        outcome.bystanders_pings_lost = self._pings_lost() - lost
+        said = log.read_bytes()[since:].decode()
+        self.events[name] = re.findall(r"Creating event network-vif-(\w+):", said)
+        took = time.monotonic() - began
+        print(f"{name} ({took:.0f} s): {outcome}; Nova got {self.events[name]}")
+        for flow in (outcome.flows_left + outcome.flows_lost)[:40]:
+            print(f"    {flow}")
+
+    def _judge(self, state, statuses, allowed):
+        flows = self._tables.read()
+        needed, permitted = self._expected(state, flows)
+        left = flows - permitted
+        found = self._api.statuses()
+        return Outcome(
+            flows_left=sorted(left),
+            flows_lost=sorted(needed - flows),
+            vlans_left=sum("tun_id=" in flow and "->vlan_vid" in flow for flow in left),
+            wrong_statuses={
+                port[:11]: found[port]
+                for port in statuses
+                if found[port] != statuses[port]
+            },
+            dark=state not in (PARKED, GONE) and self._arrived()[0] == allowed,
+        )
+
+    def _expected(self, state, flows):
+        """The flows that must be there, and all that may be."""
+        empty, booted, mac = self._empty, self._booted, self.port["mac_address"]
+        if booted is None:
+            return empty, flows
+        if state == PARKED:  # Its network may stay ready for its return.
+            return empty, empty | {f for f in booted if not re.search(f"PORT|{mac}", f)}
+        if state == MOVED:  # The second host has what the first had for the port.
+            first, second = (f"{host.name} br-int" for host in self._site.hosts)
+            own = {f.replace(first, second) for f in booted if f.startswith(first)}
+            moved = empty | {f for f in own if re.search(f"PORT|{mac}", f)}
+            return moved, moved
+        return {
+            WIRED: (booted, booted),
+            MORE: (booted, flows),
+            GONE: (empty, empty),
+        }[state]

@@ -1,0 +1,126 @@
+"""A real server's life and its live migration, on our agent and on stock.
+
+Stock is held only to the faults that the manual says it has.
+"""
+
+import contextlib
+import re
+from functools import partial
+from importlib import metadata
+
+import pytest
+from packaging.version import Version
+
+from tests.functional.hypervisor.life import GONE, MORE, MOVED, PARKED, WIRED, Life
+from tests.sandbox import audit
+from tests.sandbox.processes import Daemon, wait_for
+
+#: The ports on which QEMU receives a migrating guest.
+MIGRATION = ("INPUT", "-p", "tcp", "--dport", "49152:49215")
+RELEASE = Version(metadata.version("neutron"))
+#: Older servers cannot ask os-vif to make the tap.
+TAP_MAKERS = ["libvirt", "os-vif"] if RELEASE.major >= 29 else ["libvirt"]
+
+
+@pytest.fixture(scope="module", params=["fix", "stock"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(params=TAP_MAKERS)
+def tap_maker(request):
+    return request.param
+
+
+@pytest.fixture
+def life(site, kind, tap_maker):
+    site.prepare(kind, tap_maker)
+    print(f"\n{kind}, and {tap_maker} makes the tap")
+    with Life(site) as life:
+        life.step("boot", life.server.boot, WIRED)
+        details = site.api.get(f"ports/{life.port['id']}")["binding:vif_details"]
+        assert details.get("ovs_create_tap", False) == (tap_maker == "os-vif")
+        yield life
+
+
+@contextlib.contextmanager
+def recording(host, name):
+    """Leaves among the logs what the agent's own ovsdb-client has printed meanwhile."""
+    monitor = Daemon(
+        f"{name}-{host.name}-events",
+        *("ovsdb-client", "monitor", f"unix:{host.home}/db.sock", "Interface"),
+        *("name,ofport,external_ids", "--format=json"),
+    )
+    monitor.start().wait_for(monitor.log.read_text, "the rows that are there")
+    yield
+    monitor.stop()
+
+
+def assert_all_right(site, life):
+    assert {name: o.faults for name, o in life.outcomes.items() if o.faults} == {}
+    for host in site.hosts:
+        audit.expect_silent_audit(host)
+
+
+def test_a_servers_life(site, life, kind, tap_maker):
+    server, step = life.server, life.step
+    # A tap of os-vif's outlives the guest's process.
+    halted = PARKED if tap_maker == "libvirt" else WIRED
+    second, parent, subport = (life.new_port() for _ in range(3))
+    tag = {"port_id": subport["id"], "segmentation_type": "vlan", "segmentation_id": 7}
+    site.api.create("trunks", "trunk", port_id=parent["id"], sub_ports=[tag])
+    for name, ports in ("an interface", [second]), ("a trunk", [parent, subport]):
+        step(
+            f"attach {name}", partial(server.attach, ports[0]["id"]), MORE, ACTIVE=ports
+        )
+        step(
+            f"detach {name}", partial(server.detach, ports[0]["id"]), WIRED, DOWN=ports
+        )
+    with recording(site.hosts[0], f"{kind}-{tap_maker}-life"):
+        step("stop", server.stop, halted)
+        step("start", server.start, WIRED)
+        step("soft reboot", partial(server.reboot, "SOFT"), WIRED)
+        step("hard reboot", partial(server.reboot, "HARD"), WIRED)
+        step("suspend", server.suspend, halted)
+        step("resume", server.resume, WIRED)
+        step("rebuild", server.rebuild, WIRED)
+        step("shelve", server.shelve, GONE)
+        step("unshelve", server.unshelve, WIRED)
+        step("delete", server.delete, GONE)
+    if kind == "fix":
+        assert_all_right(site, life)
+
+
+@contextlib.contextmanager
+def stalling(host):
+    """Yields a function that says whether a migration to this host has stalled."""
+    host.run("iptables", "-A", *MIGRATION, "-m", "quota", "--quota=200000", "-jACCEPT")
+    host.run("iptables", "-A", *MIGRATION, "-jDROP")
+    yield lambda: re.search(r"-c [1-9]\d* \d+ -j DROP", host.run("iptables", "-vS"))
+    host.run("iptables", "-F", "INPUT")
+
+
+def test_live_migration(site, life, kind, tap_maker):
+    server, (first, second) = life.server, site.nodes
+
+    def migrate(target):
+        server.begin_migration(target)
+        server.wait_for_migration("completed")
+        assert server.node is target
+
+    def abort():
+        with stalling(second.host) as has_stalled:
+            server.begin_migration(second)
+            server.wait_for_migration("running")
+            wait_for(has_stalled, "the guest's memory to be on its way", interval=1)
+            server.abort_migration()
+        assert server.node is first
+
+    name = f"{kind}-{tap_maker}-migration"
+    with recording(first.host, name), recording(second.host, name):
+        life.step("abort a migration", abort, WIRED)
+        life.step("migrate", partial(migrate, second), MOVED)
+        life.step("migrate back", partial(migrate, first), WIRED)
+        life.step("delete", server.delete, GONE)
+    if kind == "fix":
+        assert_all_right(site, life)

@@ -1,0 +1,119 @@
+"""A user's server. Each method returns when Nova has finished."""
+
+from tests.sandbox.compute import settings
+from tests.sandbox.processes import wait_for
+
+_PATIENCE = 120
+
+
+class Server:
+    def __init__(self, admin, nodes, port_id):
+        """It is not booted yet. When it is, that is on the first of the nodes."""
+        self._admin, self._nodes, self._port_id = admin, nodes, port_id
+        self.id = None
+
+    def _call(self, method, path="", **options):
+        # This version can name a host at a boot and at an unshelve.
+        version = {"OpenStack-API-Version": "compute 2.91"}
+        path = "/".join(filter(None, ("/servers", self.id, path)))
+        return self._admin.call("nova", method, path, version, **options)
+
+    def _show(self):
+        return (self._call("GET", missing_ok=True) or {}).get("server")
+
+    @property
+    def node(self):
+        host = self._show()["OS-EXT-SRV-ATTR:host"]
+        return next(node for node in self._nodes if node.name == host)
+
+    def _wait_for(self, status):
+        def arrived():
+            server = self._show()
+            assert server["status"] != "ERROR", server.get("fault")
+            return server["status"] == status and not server["OS-EXT-STS:task_state"]
+
+        wait_for(arrived, f"the server to be {status}", _PATIENCE, interval=1)
+        if status == "ACTIVE":
+            console = self.node.console(self.id)
+            size = console.stat().st_size
+            wait_for(lambda: console.stat().st_size > size, "the guest to run")
+
+    def _act(self, action, status="ACTIVE", **arguments):
+        self._call("POST", "action", json={action: arguments or None})
+        self._wait_for(status)
+
+    def boot(self):
+        server = {
+            "name": "server",
+            "flavorRef": "tiny",
+            "imageRef": settings.IMAGE,
+            "networks": [{"port": self._port_id}],
+            "host": self._nodes[0].name,
+        }
+        self.id = self._call("POST", json={"server": server})["server"]["id"]
+        self._wait_for("ACTIVE")
+
+    def stop(self):
+        self._act("os-stop", "SHUTOFF")
+
+    def start(self):
+        self._act("os-start")
+
+    def reboot(self, kind):
+        self._act("reboot", type=kind)
+
+    def suspend(self):
+        self._act("suspend", "SUSPENDED")
+
+    def resume(self):
+        self._act("resume")
+
+    def rebuild(self):
+        self._act("rebuild", imageRef=settings.IMAGE)
+
+    def shelve(self):
+        self._act("shelve", "SHELVED_OFFLOADED")
+
+    def unshelve(self):
+        self._act("unshelve", host=self._nodes[0].name)
+
+    def attach(self, port_id):
+        body = {"interfaceAttachment": {"port_id": port_id}}
+        self._call("POST", "os-interface", json=body)
+
+    def detach(self, port_id):
+        self._call("DELETE", f"os-interface/{port_id}")
+        wait_for(
+            lambda: not self._admin.show("neutron", "port", port_id)["device_id"],
+            "Nova to unbind the port",
+            _PATIENCE,
+            interval=1,
+        )
+
+    def begin_migration(self, target):
+        how = {"host": target.name, "block_migration": True}
+        self._call("POST", "action", json={"os-migrateLive": how})
+
+    def _migration(self):
+        path = f"/os-migrations?instance_uuid={self.id}"
+        found = self._admin.call("nova", "GET", path)["migrations"]
+        return max(found, key=lambda migration: migration["id"])
+
+    def wait_for_migration(self, status):
+        def arrived():
+            found = self._migration()["status"]
+            assert found in (status, "accepted", "queued", "preparing", "running")
+            return found == status
+
+        wait_for(arrived, f"the migration to be {status}", _PATIENCE, interval=1)
+        if status != "running":
+            self._wait_for("ACTIVE")
+
+    def abort_migration(self):
+        self._call("DELETE", f"migrations/{self._migration()['id']}")
+        self.wait_for_migration("cancelled")
+
+    def delete(self):
+        self._call("DELETE", missing_ok=True)
+        wait_for(lambda: not self._show(), "the server to go", _PATIENCE, interval=1)
+        self.id = None
