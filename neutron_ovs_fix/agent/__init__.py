@@ -20,6 +20,7 @@ vlans       holds local VLANs for ports that may come back
 connections flushes those that a port or a network has left
 failures    tells one port's error from one that every port would meet
 sweep       deletes an earlier run's flows
+queues      deletes an earlier run's rows for minimum bandwidths
 tunnels     tells the sweep when l2population is done, and which tunnels it left out
 tags        puts right a row's tag that something else has changed
 policies    keeps each port's QoS policy, also while the port is parked

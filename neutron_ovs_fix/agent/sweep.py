@@ -11,6 +11,7 @@ from oslo_log import log as logging
 from neutron_ovs_fix.agent import compat, footprint
 from neutron_ovs_fix.agent.compat import CONSTANTS
 from neutron_ovs_fix.agent.flows import Flows
+from neutron_ovs_fix.agent.queues import EarlierQueues
 from neutron_ovs_fix.agent.status import Reporter, StatusWatch
 from neutron_ovs_fix.agent.tunnels import Tunnels
 from neutron_ovs_fix.agent.vlans import Vlans
@@ -47,6 +48,7 @@ class Sweep:
         """`earlier_run` has the lines of br-int's dump at the start."""
         self._agent, self._flows, self._tunnels = agent, flows, tunnels
         self._earlier_meters = _meters(earlier_run)
+        self._earlier_queues = EarlierQueues(agent)
         self._bridge, self._cleanup_stale_flows = agent.int_br, cleanup_stale_flows
         self._ledger, self._vlans = ledger, vlans
         self._reporter, self._watch = reporter, watch
@@ -54,6 +56,7 @@ class Sweep:
         self.knows_tunnels = not agent.enable_tunneling
         self._entries_due = 0.0
         self._is_first = True
+        self._there_at_the_start = set(ledger.ports)
         # An old flow still leads into its local VLAN, so no new network may have that
         # number until the sweep.
         self._withheld = vlans.withhold(_vlans_in_flows(agent))
@@ -66,13 +69,22 @@ class Sweep:
         if self.stage is Stage.PORTS:
             return not any(map(_has_a_try_left, self._ledger.ports.values()))
         if self.stage is Stage.SERVER:
-            return self.knows_tunnels and not self._reporter.is_refreshing()
+            is_told = self.knows_tunnels and not self._reporter.is_refreshing()
+            return is_told and not self._awaits_a_wiring()
         if self.stage is Stage.ENTRIES:
             # In a busy cloud the pushes never stop, so a pause is not awaited for ever.
             interval, due = self._ledger.interval, self._entries_due
             quiet_at = self._tunnels.quiet_since() + interval
             return max(due, min(quiet_at, due + SLOW_RETRY_INTERVALS * interval)) <= now
         return False
+
+    def _awaits_a_wiring(self) -> bool:
+        """On an empty switch no port is inherited, but each will need its tunnels."""
+        ports = filter(None, map(self._ledger.ports.get, self._there_at_the_start))
+        return any(
+            port.may_pass_traffic and not port.wired and not port.retry.failures
+            for port in ports
+        )
 
     def advance(self, now: float, close_unfiltered: Callable[[], None]) -> None:
         while self.has_work(now):
@@ -82,6 +94,7 @@ class Sweep:
             elif self.stage is Stage.SERVER:
                 LOG.info("Ports are wired and reported, after a start or a new bridge")
                 self._entries_due = now + self._ledger.interval
+                self._there_at_the_start.clear()
                 self.stage = Stage.ENTRIES
             elif self._tunnels.remove_stale(self._agent):
                 self._sweep_the_rest()
@@ -100,6 +113,7 @@ class Sweep:
         self._bridge.cleanup_flows()
         self._flows.forget_earlier_run()
         self._delete_earlier_meters()
+        self._earlier_queues.delete()
 
     def _delete_earlier_meters(self) -> None:
         """Their ports have left, or have lost their limit, while no agent ran."""

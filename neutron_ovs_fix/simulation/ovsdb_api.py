@@ -152,7 +152,8 @@ class Api:
             lambda: [
                 _columns(row, table, columns)
                 for row in self._ovsdb.rows.values()
-                if all(holds(row, *condition) for condition in conditions)
+                if table in ("Port", "Interface")
+                and all(holds(row, *condition) for condition in conditions)
             ]
         )
 

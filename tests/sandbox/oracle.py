@@ -40,7 +40,7 @@ def differences_from_a_fresh_agent(host, kind=None):
     without the server. A fresh agent only reserves its local VLAN.
     """
     parked = _parked_vlans(host)
-    before = _without(host.switch, parked)
+    before = _without(host, parked)
     host.agent.stop(signal.SIGKILL)
     for bridge in _BRIDGES:
         host.switch.run("ovs-ofctl", "-O", "OpenFlow13", "del-flows", bridge)
@@ -53,9 +53,9 @@ def differences_from_a_fresh_agent(host, kind=None):
     host.agent.wait_for_line("Cleaning stale br-tun flows")
     # An agent that waits for the server's answers is at rest too.
     with contextlib.suppress(TimeoutError):
-        wait_for(lambda: _without(host.switch, parked) == before, "them", 45, 1)
+        wait_for(lambda: _without(host, parked) == before, "them", 45, 1)
     host.agent.settle()
-    fresh = _without(host.switch, parked)
+    fresh = _without(host, parked)
     return sorted(before - fresh), sorted(fresh - before)
 
 
@@ -79,10 +79,25 @@ def _parked_vlans(host):
     return parked.difference(tags)
 
 
-def _without(switch, vlans):
+def _idle_floods(flows):
+    """Neutron floods a new network to whichever tunnels it has at that moment.
+
+    With l2population, that stands until another host has a port of the network.
+    """
+    elsewhere = set(re.findall(r"table=20, priority=2,(dl_vlan=\d+)", "\n".join(flows)))
+    floods = (
+        re.search(r"^br-tun table=22, .*(dl_vlan=\d+) .*", flow) for flow in flows
+    )
+    return {flood[0] for flood in floods if flood and flood[1] not in elsewhere}
+
+
+def _without(host, vlans):
     words = [w for v in vlans for w in (f"dl_vlan={v}", f"set_field:{int(v) + 4096}")]
+    flows = comparable_flows(host.switch)
+    if "l2_population = True" in host.config.read_text():
+        flows -= _idle_floods(flows)
     return {
         flow
-        for flow in comparable_flows(switch)
+        for flow in flows
         if not any(re.search(rf"\b{word}\b", flow) for word in words)
     }

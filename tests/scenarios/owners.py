@@ -130,16 +130,45 @@ def metered_guests_across_restarts(trial):
     trial.expect(lambda: meters() == 0, "a meter is left")
 
 
+def guests_with_a_minimum_bandwidth(trial, count):
+    policy = trial.api.create("qos/policies", "policy", name="floor")["id"]
+    network = trial.api.network("vlan")
+    guests = [trial.guest(network=network, qos_policy_id=policy) for _ in range(count)]
+    for guest in guests:
+        # The server refuses this rule for a bound port of Nova's, without Placement.
+        trial.update(guest, device_owner="other")
+    add_qos_rule(trial, policy, "minimum_bandwidth_rule", min_kbps=1000)
+    trial.start(*guests)
+    return guests
+
+
 @scenario(releases=range(17, 1000))
 def minimum_bandwidth_guest_leaves(trial):
     """a guest with a minimum bandwidth on a VLAN network is unplugged"""
-    policy = trial.api.create("qos/policies", "policy", name="floor")["id"]
-    guest = trial.guest(network=trial.api.network("vlan"), qos_policy_id=policy)
-    # The server refuses this rule for a bound port of Nova's, without Placement.
-    trial.update(guest, device_owner="other")
-    add_qos_rule(trial, policy, "minimum_bandwidth_rule", min_kbps=1000)
-    trial.start(guest)
+    guests_with_a_minimum_bandwidth(trial, 1)
     trial.expect(lambda: naming(trial, "pkt_mark"), "the rule has written no flow")
+
+
+@scenario(releases=range(17, 1000))
+def minimum_bandwidth_across_restarts(trial):
+    """of two guests with a minimum bandwidth, each leaves while no agent runs"""
+
+    def queues():
+        """Those that are in force on the physical network."""
+        row = trial.switch.vsctl("get", "Port", "physnet", "qos")
+        listed = "" if row == "[]" else trial.switch.vsctl("get", "QoS", row, "queues")
+        return listed.count("=")
+
+    before = trial.switch.qos_rows()
+    first, second = guests_with_a_minimum_bandwidth(trial, 2)
+    trial.expect(lambda: queues() == 2, "each guest has no queue of its own")
+    with trial.agent_stopped():
+        first.unplug()
+    trial.expect(lambda: queues() == 1, "the guest that stays has no queue")
+    trial.expect(lambda: trial.switch.qos_rows() == before + 2, "old rows are there")
+    with trial.agent_stopped():
+        second.unplug()
+    trial.expect(lambda: queues() == 0, "a queue is still in force")
 
 
 @scenario(config=L2POPULATION)

@@ -16,6 +16,7 @@ from tests.unit.agent.steps import (
     on_call,
     plug,
     running,
+    time_out,
     unplug,
 )
 
@@ -122,6 +123,28 @@ def test_a_tunnel_that_lost_its_reason_while_no_agent_ran_goes(host):
     assert set(host.ovsdb.named()) == before[0] | {"vpn"}
     (flood,) = host.tables["br-tun"].find(table=22, priority=1)
     assert flood.actions == before[1][0].actions
+
+
+def test_a_start_on_an_empty_switch_keeps_its_tunnels_until_its_ports_are_wired(host):
+    row = running(host, 5)
+    network = host.server.ports[id_of(row)].network
+    entry = {
+        "network_type": "vxlan",
+        "segment_id": network.segmentation_id,
+        "ports": {"192.0.2.9": [["00:00:00:00:00:00", "0.0.0.0"]]},
+    }
+    host.agent.add_fdb_entries(None, fdb_entries={network.id: entry})
+    rows = set(host.ovsdb.named())
+    host.stop_agent()
+    for table in host.tables.values():
+        table.flows.clear()
+    host.start_agent()
+    on_call(host, "bulk_pull", time_out, times=1000)
+    host.settle(20)
+    assert set(host.ovsdb.named()) == rows
+    on_call(host, "bulk_pull", time_out, times=0)
+    host.settle(40)
+    assert set(host.ovsdb.named()) < rows
 
 
 def strangers_admitted(host, ofports):

@@ -1,0 +1,53 @@
+"""Delete the rows that an earlier run has made for minimum bandwidths.
+
+Each run puts its queues into a new QoS row, and Neutron never deletes the old one.
+That row then keeps every queue in it from being deleted with its port.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from oslo_log import log as logging
+
+LOG = logging.getLogger(__name__)
+
+_KIND = "minimum_bandwidth"
+
+
+class EarlierQueues:
+    def __init__(self, agent: Any) -> None:
+        """Make this before any port is wired."""
+        self._agent, self._ovsdb = agent, agent.int_br.ovsdb
+        self._rows = {row["_uuid"] for row in self._find("QoS", "_type")}
+        self._queues = {row["_uuid"] for row in self._find("Queue", "type")}
+
+    def _find(self, table: str, key: str, *columns: str) -> Any:
+        condition = "external_ids", "=", {key: _KIND}
+        command = self._ovsdb.db_find(table, condition, columns=["_uuid", *columns])
+        return command.execute(check_error=True)
+
+    def delete(self) -> None:
+        """Each port that needs its queue has been wired, and has it in the new row."""
+        if not self._rows and not self._queues:
+            return
+        ovsdb, bridges = self._ovsdb, self._agent.phys_brs.values()
+        ours = {name for bridge in bridges for name in bridge.get_port_name_list()}
+        ours.update(bridge.br_name for bridge in bridges)
+        unused = {row["_uuid"] for row in self._find("Queue", "type")} & self._queues
+        commands = []
+        for row in self._find("QoS", "_type", "queues"):
+            find = ovsdb.db_find("Port", ("qos", "=", row["_uuid"]), columns=["name"])
+            users = {port["name"] for port in find.execute(check_error=True)}
+            if row["_uuid"] in self._rows and users <= ours:
+                LOG.info("Deleting QoS row %s of an earlier run", row["_uuid"])
+                commands += [ovsdb.db_clear("Port", name, "qos") for name in users]
+                commands.append(ovsdb.db_destroy("QoS", row["_uuid"]))
+            else:
+                unused -= {queue.uuid for queue in row["queues"].values()}
+        commands += [ovsdb.db_destroy("Queue", uuid) for uuid in unused]
+        self._rows, self._queues = set(), set()
+        # A failure is logged, and must not hold the sweep of the flows up.
+        with ovsdb.transaction(check_error=False) as transaction:
+            for command in commands:
+                transaction.add(command)
