@@ -8,7 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from oslo_concurrency import lockutils
 from oslo_log import log as logging
+
+from neutron_ovs_fix.agent import policies
 
 LOG = logging.getLogger(__name__)
 
@@ -28,9 +31,17 @@ class EarlierQueues:
         return command.execute(check_error=True)
 
     def delete(self) -> None:
-        """Each port that needs its queue has been wired, and has it in the new row."""
-        if not self._rows and not self._queues:
-            return
+        """A wired port has its queue in the new row. Any other gets one when wired."""
+        try:
+            if self._rows or self._queues:
+                # Or a push could put the new row in force, only for us to clear it.
+                with lockutils.lock(policies.LOCK, do_log=False):
+                    self._delete()
+        except Exception:  # This must not hold the sweep of the flows up.
+            LOG.exception("Cannot delete the QoS rows of an earlier run")
+        self._rows, self._queues = set(), set()
+
+    def _delete(self) -> None:
         ovsdb, bridges = self._ovsdb, self._agent.phys_brs.values()
         ours = {name for bridge in bridges for name in bridge.get_port_name_list()}
         ours.update(bridge.br_name for bridge in bridges)
@@ -46,8 +57,6 @@ class EarlierQueues:
             else:
                 unused -= {queue.uuid for queue in row["queues"].values()}
         commands += [ovsdb.db_destroy("Queue", uuid) for uuid in unused]
-        self._rows, self._queues = set(), set()
-        # A failure is logged, and must not hold the sweep of the flows up.
-        with ovsdb.transaction(check_error=False) as transaction:
+        with ovsdb.transaction(check_error=True, log_errors=False) as transaction:
             for command in commands:
                 transaction.add(command)

@@ -20,6 +20,8 @@ from neutron_ovs_fix.flows.commands import read_entry
 
 LOG = logging.getLogger(__name__)
 
+#: A guest is not given up for one error in wiring, which may not recur.
+_TRIES = 2
 _METER = re.compile(r"\bmeter:(\d+)")
 
 
@@ -82,7 +84,7 @@ class Sweep:
         """On an empty switch no port is inherited, but each will need its tunnels."""
         ports = filter(None, map(self._ledger.ports.get, self._there_at_the_start))
         return any(
-            port.may_pass_traffic and not port.wired and not port.retry.failures
+            port.may_pass_traffic and not port.wired and port.retry.failures < _TRIES
             for port in ports
         )
 
@@ -144,8 +146,7 @@ def _meters(lines: Iterable[str]) -> set[int]:
 
 
 def _has_a_try_left(port: Port) -> bool:
-    """A running guest is not closed for one error in wiring, which may not recur."""
-    tries = 2 if port.verdict is Verdict.OPEN else 1
+    tries = _TRIES if port.verdict is Verdict.OPEN else 1
     return port.inherited and port.retry.failures < tries
 
 

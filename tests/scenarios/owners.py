@@ -161,6 +161,8 @@ def minimum_bandwidth_across_restarts(trial):
 
     before = trial.switch.qos_rows()
     first, second = guests_with_a_minimum_bandwidth(trial, 2)
+    for guest in first, second:  # Only Nova's ports must be DOWN without a row.
+        trial.update(guest, device_owner="compute:nova")
     trial.expect(lambda: queues() == 2, "each guest has no queue of its own")
     with trial.agent_stopped():
         first.unplug()

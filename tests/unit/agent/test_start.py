@@ -1,5 +1,7 @@
 """The agent's own start, beside guests that run on an earlier run's flows."""
 
+from unittest import mock
+
 import pytest
 
 from neutron_ovs_fix.agent import compat
@@ -125,7 +127,8 @@ def test_a_tunnel_that_lost_its_reason_while_no_agent_ran_goes(host):
     assert flood.actions == before[1][0].actions
 
 
-def test_a_start_on_an_empty_switch_keeps_its_tunnels_until_its_ports_are_wired(host):
+def start_on_an_empty_switch(host):
+    """Returns the rows, among which is a tunnel that l2population will not name."""
     row = running(host, 5)
     network = host.server.ports[id_of(row)].network
     entry = {
@@ -139,12 +142,26 @@ def test_a_start_on_an_empty_switch_keeps_its_tunnels_until_its_ports_are_wired(
     for table in host.tables.values():
         table.flows.clear()
     host.start_agent()
+    return rows
+
+
+def test_a_start_on_an_empty_switch_keeps_its_tunnels_until_its_ports_are_wired(host):
+    rows = start_on_an_empty_switch(host)
     on_call(host, "bulk_pull", time_out, times=1000)
     host.settle(20)
     assert set(host.ovsdb.named()) == rows
     on_call(host, "bulk_pull", time_out, times=0)
     host.settle(40)
     assert set(host.ovsdb.named()) < rows
+
+
+def test_it_keeps_them_through_one_error_in_a_wiring(host, monkeypatch):
+    rows = start_on_an_empty_switch(host)
+    fails_once = mock.Mock(side_effect=[RuntimeError("for now"), None])
+    monkeypatch.setattr(host.extensions, "handle_port", fails_once)
+    while fails_once.call_count < 2:
+        host.iterate()
+    assert set(host.ovsdb.named()) == rows
 
 
 def strangers_admitted(host, ofports):
