@@ -64,10 +64,8 @@ def _parked_vlans(host):
     switch = host.switch
     notes = switch.vsctl("--bare", "--columns=other_config", "list", "Port")
     parked = set(re.findall(r"ovs_fix_vlan=(\d+)", notes))
-    # A new row that lost its device before it was wired has no such note.
-    ids = switch.vsctl(
-        "--bare", "--columns=external_ids", "find", "Interface", "ofport=-1"
-    )
+    # A new row lacks that note if it is disabled, or has lost its device unwired.
+    ids = switch.vsctl("--bare", "--columns=external_ids", "list", "Interface")
     ways_in = "\n".join(switch.flows())
     for port_id in re.findall(r"iface-id=(\S+)", ids):
         for port in host.api.get(f"ports?id={port_id}"):

@@ -219,5 +219,4 @@ def restart_with_many_ports_on_another_host(trial):
     trial.api.update_port(trial.witness.id, name="after the restart")
     trial.agent.wait_for(lambda: has_logged("Cleaning stale br-tun"), "the sweep")
     trial.expect(lambda: min(*counts, known()) == 200, "addresses were lost", 0)
-    trial.stage.forget_remote_ports(at_once=True)
     trial.expect_other_flows()

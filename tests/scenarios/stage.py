@@ -68,6 +68,8 @@ class Stage:
         except Exception:
             trial.result.error = traceback.format_exc(limit=-4)
         trial.result.seconds_taken = round(time.monotonic() - started, 1)
+        if self._remote_ports:
+            self.forget_remote_ports(at_once=True)
         if scenario.spoils or trial.spoilt or trial.result.error:
             self.close()
         return trial.result
