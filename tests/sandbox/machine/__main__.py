@@ -22,6 +22,7 @@ from tests.sandbox.processes import STATE, log_dir
 #: How much longer every wait may take when QEMU has to emulate the processor.
 EMULATED_SLOWNESS = 5
 MEGABYTES = 6144
+_FOR_SPEED = "mitigations=off norandmaps init_on_alloc=0"
 _BOOT = """
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 set -e
@@ -100,14 +101,14 @@ def qemu_command(script):
         escaped = str(path).replace(",", ",,")
         return f"local,path={escaped},mount_tag={tag},security_model=none"
 
-    # Emulated AVX is slower than the code that libraries use without it.
-    processor = ("kvm", "host") if has_kvm() else ("tcg", "max,-avx,-avx2")
+    # Emulated, these features are slower than the code that does without them.
+    processor = ("kvm", "host") if has_kvm() else ("tcg", "max,-avx,-avx2,-erms,-la57")
     return [
         *("qemu-system-x86_64", "-accel", processor[0], "-cpu", processor[1]),
         *("-smp", str(min(os.cpu_count(), 4)), "-m", str(MEGABYTES)),
         *("-nodefaults", "-display", "none", "-no-reboot"),
         *("-kernel", kernel.IMAGE, "-initrd", kernel.INITRD, "-append"),
-        f"console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 script={script}",
+        f"console=ttyS0 quiet panic=-1 apparmor=0 {_FOR_SPEED} script={script}",
         *("-serial", f"file:{log_dir()}/machine-console.log"),
         *("-virtfs", share("root", "/") + ",readonly=on,multidevs=remap"),
         *("-virtfs", share("logs", log_dir())),
