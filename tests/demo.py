@@ -1,4 +1,4 @@
-"""Take stock, and then our agent, through libvirt's detach. Run by tools/demo."""
+"""Take stock, and then our agent, through a guest's stop. Run by tools/demo."""
 
 import argparse
 import os
@@ -12,12 +12,11 @@ from tests.sandbox.bench import CLEAN, Bench
 from tests.sandbox.cloud import Cloud
 from tests.sandbox.processes import log_dir
 from tests.sandbox.server import BIN, Api
-from tests.scenarios.departures import DEPARTURES
+from tests.scenarios.departures import stop
 
 STARTED = time.monotonic()
 ROWS = {
     "Flows left": lambda outcome: len(outcome.flows_left),
-    "QoS and Queue rows left": lambda outcome: outcome.qos_rows_left,
     "Status of the port": lambda outcome: "ACTIVE" if outcome.still_active else "DOWN",
     "Flows of other ports lost": lambda outcome: len(outcome.flows_lost),
     "Other ports cut off": lambda outcome: len(outcome.dark),
@@ -37,18 +36,18 @@ def progress(message):
 
 
 def compare(host):
-    """What stock's detach leaves, and what ours does."""
+    """What a stopped guest leaves under stock, and under ours."""
     progress("Starting neutron-openvswitch-agent, and two guests that stay")
     bench = Bench(host.start("stock"))
-    progress("Detaching a third guest: its ofport goes to -1, then its row is deleted")
-    stock = bench.run(DEPARTURES["detach_with_qos"])
+    progress("Stopping a third guest as Nova does where libvirt has made its tap")
+    stock = bench.run(stop)
 
     progress("Swapping in neutron-openvswitch-agent-fix")
     host.agent.stop(signal.SIGKILL)
     host.start("fix")
     bench.swept()
-    progress("Detaching a guest in the same way")
-    return stock, bench.run(DEPARTURES["detach_with_qos"])
+    progress("Stopping another guest in the same way")
+    return stock, bench.run(stop)
 
 
 def explore(host):

@@ -125,3 +125,9 @@ def bad_ofport(host: Host) -> None:
     _during(host, "security_groups", lambda: host.ovsdb.update(row, ofport=[-1]))
     host.settle()
     host.deliver(host.ovsdb.delete(row))
+
+
+@_fault
+def stop(host: Host) -> None:
+    """ofport -1, and the row stays: a stop or suspend, if libvirt makes the tap"""
+    host.deliver(host.ovsdb.update(host.boot(5), ofport=[-1]))

@@ -129,4 +129,12 @@ def row_before_device(trial):
     guest.unplug()
 
 
+def stop(trial):
+    """ofport -1, and the row stays: Nova's stop, where libvirt has made the tap
+
+    The row is the caller's to remove. `suspend_and_resume` is the whole scenario.
+    """
+    trial.boot().lose_device()
+
+
 DEPARTURES = steps_in(__name__)

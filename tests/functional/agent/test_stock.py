@@ -5,7 +5,7 @@ from importlib import metadata
 from packaging.version import Version
 
 from tests.sandbox.bench import CLEAN, Bench
-from tests.scenarios.departures import DEPARTURES
+from tests.scenarios.departures import DEPARTURES, stop
 
 #: The first release with Neutron's fix for bug 1992109.
 FIXED = Version("22")
@@ -13,7 +13,7 @@ FIXED = Version("22")
 REGRESSED = Version("28.0.1")
 
 
-def test_stock_on_a_detach_and_on_the_report_race(new_host):
+def test_stock_on_a_detach_the_report_race_and_a_stop(new_host):
     release = Version(metadata.version("neutron"))
     bench = Bench(new_host().start("stock"))
 
@@ -32,3 +32,8 @@ def test_stock_on_a_detach_and_on_the_report_race(new_host):
             assert race == CLEAN
         else:
             assert any(flow.startswith("br-tun") for flow in race.flows_left)
+
+    stopped = bench.run(stop)
+    print(f"stock {release}, stop: {stopped}")
+    assert stopped.still_active
+    assert bool(stopped.flows_left) == (release >= FIXED)

@@ -94,8 +94,9 @@ def test_a_servers_life(site, life, kind, tap_maker):
 @contextlib.contextmanager
 def stalling(host):
     """Yields a function that says whether a migration to this host has stalled."""
-    host.run("iptables", "-A", *MIGRATION, "-m", "quota", "--quota=200000", "-jACCEPT")
-    host.run("iptables", "-A", *MIGRATION, "-jDROP")
+    quota = "-m", "quota", "--quota", "200000"
+    host.run("iptables", "-A", *MIGRATION, *quota, "-j", "ACCEPT")
+    host.run("iptables", "-A", *MIGRATION, "-j", "DROP")
     yield lambda: re.search(r"-c [1-9]\d* \d+ -j DROP", host.run("iptables", "-vS"))
     host.run("iptables", "-F", "INPUT")
 
