@@ -52,10 +52,11 @@ class Unit(Agent):
 
     def __init__(self, host):
         super().__init__(host.name, host.config, {})
-        self.log = LOG_FILE
         configure(host)
         self.enter(f"{NAME}.service")
-        run("install", "-o", "neutron", "/dev/null", LOG_FILE)
+        self.log.chmod(0o666)
+        LOG_FILE.unlink(missing_ok=True)
+        LOG_FILE.symlink_to(self.log)  # So that it outlives the machine.
 
     def enter(self, unit):
         amend(unit, f"[Service]\nNetworkNamespacePath=/run/netns/{self.host}\n")

@@ -13,6 +13,7 @@ from pathlib import Path
 STATE = Path("/run/sandbox")
 #: Every wait may take this many times as long. It is above 1 in an emulated machine.
 SLOWNESS = int(os.environ.get("SANDBOX_SLOWNESS", "1"))
+_PAUSE = 0.1 * SLOWNESS
 
 
 def log_dir():
@@ -35,7 +36,7 @@ def run(*command, check=True, timeout=300, **options):
     return done.stdout
 
 
-def wait_for(condition, what, timeout=90, interval=0.1):
+def wait_for(condition, what, timeout=90, interval=_PAUSE):
     """Return the first true value of condition(), or raise TimeoutError."""
     timeout *= SLOWNESS
     deadline = time.monotonic() + timeout
@@ -81,7 +82,7 @@ class Daemon:
             )
         return self
 
-    def wait_for(self, condition, what, timeout=180, interval=0.1):
+    def wait_for(self, condition, what, timeout=180, interval=_PAUSE):
         """Like wait_for(), but fail at once, with the log, if the daemon dies."""
 
         def alive_and_condition():

@@ -37,7 +37,9 @@ PASTE = """
 use = egg:Paste#urlmap
 /v2.0: api
 [pipeline:api]
-pipeline = extensions app
+pipeline = {filters} extensions app
+[filter:project]
+paste.filter_factory = neutron.auth:NoauthFakeProjectId.factory
 [filter:extensions]
 paste.filter_factory = neutron.api.extensions:plugin_aware_extension_middleware_factory
 [app:app]
@@ -67,7 +69,9 @@ class Server:
     def __init__(self, database_url, transport_url, settings):
         home = STATE / "neutron"
         home.mkdir()
-        (home / "api-paste.ini").write_text(PASTE)
+        # Nova names no project when it binds a port to the target of a migration.
+        filters = "project" if "nova" in settings else ""
+        (home / "api-paste.ini").write_text(PASTE.format(filters=filters))
         (home / "policy.yaml").write_text(POLICY)
         self.database_url = database_url
         self._config = config = write_config(

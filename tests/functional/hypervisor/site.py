@@ -10,29 +10,37 @@ from tests.sandbox.compute.users import User
 from tests.sandbox.hypervisor import control
 from tests.sandbox.hypervisor.node import Node
 from tests.sandbox.machine import outside
-from tests.sandbox.processes import SLOWNESS, wait_for
+from tests.sandbox.processes import SLOWNESS, STATE, wait_for
 
-_AGENT = {
-    "agent": {
-        "l2_population": True,
-        "polling_interval": 2,
-        "report_interval": 30,
-    },
-    # Neutron's own default, on a processor of ordinary speed.
-    "DEFAULT": {"rpc_response_timeout": 60 * SLOWNESS},
-}
+
+def _agent_settings(host):
+    """The timeouts are Neutron's own defaults, on a processor of ordinary speed."""
+    return {
+        "DEFAULT": {
+            "rpc_response_timeout": 60 * SLOWNESS,
+            # Each idle thread wakes now and then, which is dear when it is emulated.
+            "executor_thread_pool_size": 4,
+        },
+        "agent": {"l2_population": True, "polling_interval": 2, "report_interval": 60},
+        "ovs": {
+            # Over TCP, ovsdb-server drops a client that is busy for ten seconds.
+            "ovsdb_connection": f"unix:{STATE / host}/db.sock",
+            "ovsdb_timeout": 10 * SLOWNESS,
+            "of_inactivity_probe": 10 * SLOWNESS,
+        },
+    }
 
 
 class Site:
     def __init__(self):
         cloud = Cloud(settings=control.NEUTRON)
         self.api, self._neutron = cloud.api, cloud.server
-        self.hosts = [cloud.host(_AGENT) for _ in range(2)]
+        names = "host1", "host2"
+        self.hosts = [cloud.host(_agent_settings(name)) for name in names]
         self.nodes = [Node(host) for host in self.hosts]
         for service in "keystone", "glance", "placement", "nova":
             outside.forward(settings.PORTS[service])
         self._kind = self._tap_maker = None
-        names = [host.name for host in self.hosts]
         with ThreadPoolExecutor() as pool:
             booting = pool.submit(
                 outside.create, control.ControlPlane, cloud.database, *names

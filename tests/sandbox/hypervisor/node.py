@@ -25,6 +25,7 @@ for folder in etc/libvirt run/libvirt var/lib var/cache var/log; do
 done
 mount --bind "$home/passwd" /etc/passwd
 mount --bind "$home/group" /etc/group
+mount --bind "$home/hosts" /etc/hosts
 mount --bind "$home/nova" {_NOVA_STATE}
 exec "$@"
 """
@@ -63,6 +64,9 @@ class Node:
             "root:x:0:0::/root:/bin/sh\nlibvirt-qemu:x:64055:64055::/:/bin/false\n"
         )
         (host.home / "group").write_text("root:x:0:\nlibvirt-qemu:x:64055:\n")
+        (host.home / "hosts").write_text(
+            f"127.0.0.1 localhost\n{host.address} {host.name}\n"
+        )
         config = settings.write_file(host.home / "nova.conf", self._settings())
         self.libvirtd = self._daemon(
             "libvirtd", "libvirtd", "--listen", "--pid-file", host.home / "libvirtd.pid"

@@ -102,7 +102,8 @@ class Server:
     def wait_for_migration(self, status):
         def arrived():
             found = self._migration()["status"]
-            assert found in (status, "accepted", "queued", "preparing", "running")
+            under_way = "accepted", "queued", "preparing", "running"
+            assert found in (status, *under_way), f"the migration's status is {found}"
             return found == status
 
         wait_for(arrived, f"the migration to be {status}", _PATIENCE, interval=1)

@@ -22,7 +22,8 @@ from tests.sandbox.processes import STATE, log_dir
 #: How much longer every wait may take when QEMU has to emulate the processor.
 EMULATED_SLOWNESS = 5
 MEGABYTES = 6144
-_FOR_SPEED = "mitigations=off norandmaps init_on_alloc=0"
+#: A kernel that distrusts the TSC asks an emulated device whenever it reads the time.
+_FOR_SPEED = "tsc=reliable mitigations=off norandmaps init_on_alloc=0"
 _BOOT = """
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 set -e
@@ -49,6 +50,7 @@ Wants=dbus.service
 ExecStartPre=mkdir -p {state}/tmp
 ExecStart=bash /sandbox.sh
 END
+echo ForwardToConsole=yes >> /etc/systemd/journald.conf
 exec /lib/systemd/systemd --unit=sandbox.service
 """
 _RUN = """
