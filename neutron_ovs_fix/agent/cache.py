@@ -127,6 +127,9 @@ class Cache:
         owner = getattr(self.port(port_id), "device_owner", None)
         return (owner or "").startswith("compute:")
 
+    def is_guest_elsewhere(self, port_id: str) -> bool:
+        return self.is_guest(port_id) and not self.is_bound_here(port_id)
+
     def segmentation_id(self, port_id: str) -> Any:
         """As the port's network has it. A change is pushed without the port."""
         port = self.port(port_id)
@@ -200,14 +203,14 @@ class Cache:
         if "port_id" not in details:
             binding = self.active_binding(port_id)
             # A router's port stays in use here when a failover binds it elsewhere.
-            stays = self.is_bound_here(port_id) or not self.is_guest(port_id)
+            stays = not self.is_guest_elsewhere(port_id)
             under_way = binding and binding.vif_type == "unbound" and binding.host
             if stays and under_way:
                 return Verdict.REBINDING
             return Verdict.CLOSED
         # During a migration, Neutron describes the port to every host that asks.
         is_target = details.get("migrating_to") == self._host
-        is_ours = is_target or self.is_bound_here(port_id) or not self.is_guest(port_id)
+        is_ours = is_target or not self.is_guest_elsewhere(port_id)
         return Verdict.OPEN if is_ours and details["admin_state_up"] else Verdict.CLOSED
 
     def fetch(self, port_id: str, even_if_cached: bool = False) -> None:

@@ -175,6 +175,10 @@ class Reconciler:
             self.ledger.want_refilter([port_id])
         if not port.row:
             self.watch.doubt(port_id)  # It may be ACTIVE from before the start.
+            if verdict is Verdict.OPEN and self.cache.is_guest_elsewhere(port_id):
+                # It is migrating here, and libvirt makes its tap only when Nova has
+                # this report. The server passes it on, and leaves the status alone.
+                self.reporter.up(port_id)
         elif not port.may_pass_traffic:
             self._refuse(port_id, port.row, verdict)
 

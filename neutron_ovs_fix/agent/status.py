@@ -104,9 +104,7 @@ class Reporter:
         A DOWN would then withdraw l2population's entries for a guest that runs.
         """
         cache = self._cache
-        return cache.is_deleted(port_id) or (
-            cache.is_guest(port_id) and not cache.is_bound_here(port_id)
-        )
+        return cache.is_deleted(port_id) or cache.is_guest_elsewhere(port_id)
 
 
 class StatusWatch:

@@ -23,6 +23,10 @@ def _prepare_the_target(trial):
     trial.api.create(f"ports/{guest.id}/bindings", "binding", host=trial.host.name)
     trial.update(guest, **{"binding:profile": {"migrating_to": trial.host.name}})
     guest.add_row()
+    trial.expect(
+        lambda: "UP" in trial.cloud.server.reports(guest.id),
+        "Nova waits in vain for the target's report, and never makes the tap",
+    )
     trial.rest()
     guest.regain_device()
     trial.rest()
