@@ -175,8 +175,8 @@ class AllowedPings(Pings):
         self.expected = True
         #: When the latest ping that has been answered was sent.
         self.last_answered = 0
-        #: How many have had no answer although a later one has.
-        self.overtaken = 0
+        #: When those were sent that still have no answer, although a later one has.
+        self.overtaken = set()
         self._lost = 0
         self._waiting = {}
 
@@ -199,9 +199,10 @@ class AllowedPings(Pings):
         if (namespace, kind) == (self.source.namespace, ECHO_REPLY):
             self.last_answered = max(self.last_answered, sent_at)
             self._waiting.pop(sent_at, None)
+            self.overtaken.discard(sent_at)
             for earlier in [at for at in self._waiting if at < sent_at]:
                 self._lost += self._waiting.pop(earlier)
-                self.overtaken += 1
+                self.overtaken.add(earlier)
 
     def finish(self):
         self._lost, self._waiting = self.seconds_dark, {}

@@ -20,6 +20,7 @@ from tests.scenarios.trial import eventually
 WIRED, MORE, PARKED, MOVED, GONE = "wired", "more", "parked", "moved", "gone"
 #: How long an agent has to put things right once it has come to rest.
 PATIENCE = 4
+_FLOODS = re.compile(r"br-tun table=22, .*dl_vlan=VLAN ")
 
 
 @dataclasses.dataclass
@@ -61,7 +62,9 @@ class Life(contextlib.ExitStack):
         segment = self._api.get(f"networks/{network}")["provider:segmentation_id"]
         self._tables = Tables(site.hosts, self.tap, segment)
         site.settle()
-        self._empty, self._booted = self._tables.read(), None
+        # A new network floods to every tunnel, until l2population first names a host.
+        self._empty = {f for f in self._tables.read() if not _FLOODS.search(f)}
+        self._booted = None
         self._begin_to_ping()
 
     def new_port(self, network=None, **fields):
@@ -107,7 +110,7 @@ class Life(contextlib.ExitStack):
         """On an emulated processor, an answer that takes seconds is no fault."""
         now = time.monotonic()
         wait_for(lambda: self._bystanders.last_answered > now, "a bystander's answer")
-        return self._bystanders.overtaken
+        return set(self._bystanders.overtaken)
 
     def step(self, name, action, state, **others):
         """`others` has more ports, under the status that they should have."""
@@ -128,7 +131,7 @@ class Life(contextlib.ExitStack):
         self.outcomes[name] = outcome = outcomes[-1]
         self._booted = self._booted or self._tables.read()
         outcome.forbidden = self._arrived()[1] - forbidden
-        outcome.bystanders_pings_lost = self._pings_lost() - lost
+        outcome.bystanders_pings_lost = len(self._pings_lost() - lost)
         said = log.read_bytes()[since:].decode()
         self.events[name] = re.findall(r"Creating event network-vif-(\w+):", said)
         took = time.monotonic() - began

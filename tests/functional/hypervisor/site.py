@@ -8,7 +8,7 @@ from tests.sandbox.cloud import Cloud
 from tests.sandbox.compute import settings
 from tests.sandbox.compute.users import User
 from tests.sandbox.hypervisor import control
-from tests.sandbox.hypervisor.node import Node
+from tests.sandbox.hypervisor.node import Node, offer_the_apis
 from tests.sandbox.machine import outside
 from tests.sandbox.processes import SLOWNESS, STATE, wait_for
 
@@ -38,8 +38,11 @@ class Site:
         names = "host1", "host2"
         self.hosts = [cloud.host(_agent_settings(name)) for name in names]
         self.nodes = [Node(host) for host in self.hosts]
-        for service in "keystone", "glance", "placement", "nova":
-            outside.forward(settings.PORTS[service])
+        if outside.INSIDE:
+            for service in "keystone", "glance", "placement", "nova":
+                outside.forward(settings.PORTS[service])
+        else:
+            offer_the_apis()
         self._kind = self._tap_maker = None
         with ThreadPoolExecutor() as pool:
             booting = pool.submit(

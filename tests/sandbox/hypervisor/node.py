@@ -16,7 +16,12 @@ set -e
 home=$1
 shift
 hostname "${{home##*/}}"
+mkdir -p "$home/etc/changes" "$home/etc/work"
+mount -t overlay overlay /etc \\
+    -o "lowerdir=/etc,upperdir=$home/etc/changes,workdir=$home/etc/work"
 mkdir -p {_NOVA_STATE} /run/libvirt /etc/libvirt
+# The guest is emulated, so libvirtd has no business with KVM.
+[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm
 for folder in etc/libvirt run/libvirt var/lib/libvirt var/cache var/log; do
     mkdir -p "$home/root/$folder"
 done
@@ -45,6 +50,14 @@ auth_tcp = "none"
 keepalive_interval = -1
 host_uuid = "{uuid}"
 """
+
+
+def offer_the_apis():
+    """They listen on the control plane's loopback, which no host can reach."""
+    for service in "keystone", "glance", "placement", "neutron":
+        port = settings.PORTS[service]
+        here = f"TCP-LISTEN:{port},bind={MANAGEMENT}.1,fork,backlog=128"
+        Daemon(f"offer-{service}", "socat", here, f"TCP:127.0.0.1:{port}").start()
 
 
 def _url(service):

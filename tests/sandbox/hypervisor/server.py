@@ -92,12 +92,16 @@ class Server:
 
     def begin_migration(self, target):
         how = {"host": target.name, "block_migration": True}
+        earlier = len(self._migrations())
         self._call("POST", "action", json={"os-migrateLive": how})
+        wait_for(lambda: len(self._migrations()) > earlier, "the migration's record")
+
+    def _migrations(self):
+        path = f"/os-migrations?instance_uuid={self.id}"
+        return self._admin.call("nova", "GET", path)["migrations"]
 
     def _migration(self):
-        path = f"/os-migrations?instance_uuid={self.id}"
-        found = self._admin.call("nova", "GET", path)["migrations"]
-        return max(found, key=lambda migration: migration["id"])
+        return max(self._migrations(), key=lambda migration: migration["id"])
 
     def wait_for_migration(self, status):
         def arrived():
