@@ -175,12 +175,23 @@ class Reconciler:
             self.ledger.want_refilter([port_id])
         if not port.row:
             self.watch.doubt(port_id)  # It may be ACTIVE from before the start.
-            if verdict is Verdict.OPEN and self.cache.is_guest_elsewhere(port_id):
-                # It is migrating here, and libvirt makes its tap only when Nova has
-                # this report. The server passes it on, and leaves the status alone.
-                self.reporter.up(port_id)
+            is_arriving = verdict is Verdict.OPEN and not port.seat
+            if is_arriving and self.cache.is_guest_elsewhere(port_id):
+                self._invite(port_id)
         elif not port.may_pass_traffic:
             self._refuse(port_id, port.row, verdict)
+
+    def _invite(self, port_id: str) -> None:
+        """It is migrating here, and libvirt makes its tap only when Nova has a report.
+
+        The server passes that on, and leaves the status and l2population alone.
+        """
+        names = (r.name for r in self.reading.rows.values() if r.port_id == port_id)
+        read = self.agent.int_br.db_get_val
+        if any(read("Interface", n, "ofport", log_errors=False) == -1 for n in names):
+            self.reporter.up(port_id)
+        else:  # The switch has yet to say if there is a device, which must be wired.
+            self.ledger.want([port_id], Need.UPDATE)
 
     def _refuse(self, port_id: str, row: Row, verdict: Verdict) -> None:
         LOG.info("Port %r passes no traffic, because %s", port_id, verdict.value)
@@ -252,6 +263,8 @@ class Reconciler:
         for port_id in port_ids:
             neutron.vlans.let_go(port_id)
             neutron.extensions.forget(port_id)
+            if self.cache.is_guest_elsewhere(port_id):
+                self.reporter.withdraw(port_id)
             self.cache.forget(port_id)
             self.reporter.forget(port_id)
             self._plugged.discard(port_id)

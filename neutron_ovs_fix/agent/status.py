@@ -44,6 +44,11 @@ class Reporter:
     def _is_active(self, port_id: str) -> bool:
         return getattr(self._cache.port(port_id), "status", None) == "ACTIVE"
 
+    def withdraw(self, port_id: str) -> None:
+        """Replace an unsent UP by a DOWN, which is not sent for a guest elsewhere."""
+        if self.is_pending(port_id):
+            self.down(port_id)
+
     def forget(self, port_id: str) -> None:
         with self._lock:
             self._queue.forget(port_id)

@@ -227,6 +227,8 @@ class Ledger:
                 self.want([port_id], Need.WIRE)
             elif old != port.row and not port.wired:
                 self.want([port_id], Need.WIRE)  # A bad MAC may have been corrected.
+            elif not port.row and any(row.uuid not in before for row in rows):
+                self.want([port_id], Need.WIRE)  # A migration may be waiting for it.
         return moves
 
     def flows_lost(self, unfiltered: Iterable[str]) -> None:

@@ -97,8 +97,10 @@ def stalling(host):
     quota = "-m", "quota", "--quota", "200000"
     host.run("iptables", "-A", *MIGRATION, *quota, "-j", "ACCEPT")
     host.run("iptables", "-A", *MIGRATION, "-j", "DROP")
-    yield lambda: re.search(r"-c [1-9]\d* \d+ -j DROP", host.run("iptables", "-vS"))
-    host.run("iptables", "-F", "INPUT")
+    try:
+        yield lambda: re.search(r"-c [1-9]\d* \d+ -j DROP", host.run("iptables", "-vS"))
+    finally:
+        host.run("iptables", "-F", "INPUT")
 
 
 def test_live_migration(site, life, kind, tap_maker):
@@ -109,12 +111,19 @@ def test_live_migration(site, life, kind, tap_maker):
         server.wait_for_migration("completed")
         assert server.node is target
 
+    def cancellations():
+        return first.libvirtd.log.read_text().count("canceled by client")
+
     def abort():
+        earlier = cancellations()
         with stalling(second.host) as has_stalled:
             server.begin_migration(second)
             server.wait_for_migration("running")
-            wait_for(has_stalled, "the guest's memory to be on its way", interval=1)
+            wait_for(has_stalled, "the guest's disk to be on its way", interval=1)
             server.abort_migration()
+            wait_for(lambda: cancellations() > earlier, "libvirt to give up")
+        # QEMU lets go only when what it has sent has arrived.
+        server.wait_for_migration("cancelled")
         assert server.node is first
 
     name = f"{kind}-{tap_maker}-migration"

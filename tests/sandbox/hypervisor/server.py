@@ -1,4 +1,4 @@
-"""A user's server. Each method returns when Nova has finished."""
+"""A user's server. Each method returns when Nova has finished, except in a migration."""
 
 from tests.sandbox.compute import settings
 from tests.sandbox.processes import wait_for
@@ -116,7 +116,6 @@ class Server:
 
     def abort_migration(self):
         self._call("DELETE", f"migrations/{self._migration()['id']}")
-        self.wait_for_migration("cancelled")
 
     def delete(self):
         self._call("DELETE", missing_ok=True)

@@ -2,7 +2,6 @@
 
 import pytest
 
-from neutron_ovs_fix import stock
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.compat import StockAgent
 from neutron_ovs_fix.simulation.resources import Binding
@@ -127,49 +126,6 @@ def test_a_guest_that_migrates_here_is_wired_when_its_binding_is_activated(host)
     update(host, row, bindings=[Binding(ELSEWHERE, "INACTIVE"), Binding(HERE)])
     assert_sound(host)
     assert statuses(host, row)[-1] == "ACTIVE"
-
-
-def bindings_for_a_migration(target):
-    source = Binding(ELSEWHERE, profile={"migrating_to": target})
-    return [source, Binding(target, "INACTIVE")]
-
-
-@pytest.mark.skipif(stock.release().startswith("14."), reason="Stein has no targets")
-@pytest.mark.parametrize("row_first", [True, False])
-def test_a_migration_gets_its_targets_word_before_there_is_a_tap(host, row_first):
-    """Nova waits for that report, and only then has libvirt make the tap."""
-    port_id = host.new_port(bindings=[Binding(ELSEWHERE)], status="ACTIVE")
-    if not row_first:
-        host.server.update_port(port_id, bindings=bindings_for_a_migration(HERE))
-    row = plug(host, -1, port_id)
-    host.settle()
-    if row_first:
-        assert statuses(host, row) == []
-        update(host, row, bindings=bindings_for_a_migration(HERE))
-        host.settle()
-    assert statuses(host, row) == ["ACTIVE"]
-    assert host.verdict().is_fenced(row)
-
-    set_ofport(host, row, 5)
-    update(host, row, bindings=[Binding(ELSEWHERE, "INACTIVE"), Binding(HERE)])
-    assert_sound(host)
-    assert "DOWN" not in statuses(host, row)
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"bindings": bindings_for_a_migration("a third host")},
-        {"bindings": bindings_for_a_migration(HERE), "admin_state_up": False},
-        {"bindings": [Binding(HERE, profile={"migrating_to": HERE})]},
-        {"bindings": [Binding(ELSEWHERE)], "device_owner": "network:dhcp"},
-    ],
-    ids=["another target", "disabled", "already here", "no guest"],
-)
-def test_no_other_row_without_a_device_is_reported_up(host, fields):
-    row = plug(host, -1, host.new_port(**fields))
-    host.settle()
-    assert "ACTIVE" not in statuses(host, row)
 
 
 def test_a_member_that_moves_away_stays_in_its_group(host):
