@@ -112,7 +112,7 @@ def test_live_migration(site, life, kind, tap_maker):
         assert server.node is target
 
     def cancellations():
-        return first.libvirtd.log.read_text().count("canceled by client")
+        return first.libvirtd.log.read_text().count("job 'migration out'")
 
     def abort():
         earlier = cancellations()

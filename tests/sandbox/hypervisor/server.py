@@ -1,4 +1,4 @@
-"""A user's server. Each method returns when Nova has finished, except in a migration."""
+"""A user's server. Except in a migration, a method waits for Nova to finish."""
 
 from tests.sandbox.compute import settings
 from tests.sandbox.processes import wait_for
