@@ -123,7 +123,7 @@ def test_live_migration(site, life, kind, tap_maker):
             server.abort_migration()
             wait_for(lambda: cancellations() > earlier, "libvirt to give up")
         # QEMU lets go only when what it has sent has arrived.
-        server.wait_for_migration("cancelled")
+        server.wait_for_rollback()
         assert server.node is first
 
     name = f"{kind}-{tap_maker}-migration"

@@ -117,6 +117,11 @@ class Server:
     def abort_migration(self):
         self._call("DELETE", f"migrations/{self._migration()['id']}")
 
+    def wait_for_rollback(self):
+        """Nova 34 rolls an abort back, and then marks the running server as failed."""
+        wait_for(lambda: self._show()["status"] == "ERROR", "the rollback", _PATIENCE)
+        self._act("os-resetState", state="active")
+
     def delete(self):
         self._call("DELETE", missing_ok=True)
         wait_for(lambda: not self._show(), "the server to go", _PATIENCE, interval=1)
