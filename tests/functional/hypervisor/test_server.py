@@ -17,6 +17,9 @@ from tests.sandbox.processes import Daemon, wait_for
 
 #: The ports on which QEMU receives a migrating guest.
 MIGRATION = ("INPUT", "-p", "tcp", "--dport", "49152:49215")
+#: l2population also names a port's inactive binding, and never takes that back. Either
+#: agent writes what it is told, until the server is deleted.
+L2POPULATIONS_OWN = re.compile(r"br-tun table=2[02], .*dl_vlan=VLAN")
 RELEASE = Version(metadata.version("neutron"))
 #: Older servers cannot ask os-vif to make the tap.
 TAP_MAKERS = ["libvirt", "os-vif"] if RELEASE.major >= 29 else ["libvirt"]
@@ -111,17 +114,12 @@ def test_live_migration(site, life, kind, tap_maker):
         server.wait_for_migration("completed")
         assert server.node is target
 
-    def cancellations():
-        return first.libvirtd.log.read_text().count("job 'migration out'")
-
     def abort():
-        earlier = cancellations()
         with stalling(second.host) as has_stalled:
             server.begin_migration(second)
             server.wait_for_migration("running")
             wait_for(has_stalled, "the guest's disk to be on its way", interval=1)
             server.abort_migration()
-            wait_for(lambda: cancellations() > earlier, "libvirt to give up")
         # QEMU lets go only when what it has sent has arrived.
         server.wait_for_rollback()
         assert server.node is first
@@ -133,4 +131,7 @@ def test_live_migration(site, life, kind, tap_maker):
         life.step("migrate back", partial(migrate, first), WIRED)
         life.step("delete", server.delete, GONE)
     if kind == "fix":
+        for step in "abort a migration", "migrate", "migrate back":
+            left = life.outcomes[step].flows_left
+            left[:] = [flow for flow in left if not L2POPULATIONS_OWN.search(flow)]
         assert_all_right(site, life)

@@ -116,6 +116,15 @@ class Server:
 
     def abort_migration(self):
         self._call("DELETE", f"migrations/{self._migration()['id']}")
+        actions = self._call("GET", "os-instance-actions")["instanceActions"]
+        request = next(a for a in actions if a["action"] == "live_migration_cancel")
+
+        def libvirt_has_heard():
+            path = f"os-instance-actions/{request['request_id']}"
+            events = self._call("GET", path)["instanceAction"]["events"]
+            return any(event["finish_time"] for event in events)
+
+        wait_for(libvirt_has_heard, "the abort to reach libvirt", interval=1)
 
     def wait_for_rollback(self):
         """Nova 34 rolls an abort back, and then marks the running server as failed."""

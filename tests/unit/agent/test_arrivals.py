@@ -1,6 +1,7 @@
 """A guest migrates here, and libvirt makes its tap only when Nova has our report."""
 
 import pytest
+from packaging.version import Version
 
 from neutron_ovs_fix import stock
 from neutron_ovs_fix.simulation.resources import Binding
@@ -17,7 +18,8 @@ from tests.unit.agent.steps import (
 )
 
 pytestmark = pytest.mark.skipif(
-    stock.release().startswith("14."), reason="Stein describes no port to its target"
+    Version(stock.release()).major < 21,
+    reason="by default, older releases describe no port to its target",
 )
 
 
