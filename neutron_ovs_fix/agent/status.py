@@ -192,9 +192,8 @@ class StatusWatch:
             return False
         if right is Status.UP:
             # During a migration, Nova takes a change to ACTIVE for the target's word.
-            migrating = len(port.bindings) > 1 or "migrating_to" in (
-                binding.profile or {}
-            )
+            # A second binding proves none, since no push says that it has been deleted.
+            migrating = "migrating_to" in (binding.profile or {})
             if port.status == "DOWN" and not migrating:
                 self._reporter.up(port_id)
             return False
