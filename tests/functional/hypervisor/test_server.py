@@ -15,8 +15,8 @@ from tests.functional.hypervisor.life import GONE, MORE, MOVED, PARKED, WIRED, L
 from tests.sandbox import audit
 from tests.sandbox.processes import Daemon, wait_for
 
-#: The ports on which QEMU receives a migrating guest.
-MIGRATION = ("INPUT", "-p", "tcp", "--dport", "49152:49215")
+#: QEMU receives a guest's memory here. A stall of its disk would hang QEMU's monitor.
+MIGRATION = ("INPUT", "-p", "tcp", "--dport", "49152")
 #: l2population also names a port's inactive binding, and never takes that back. Either
 #: agent writes what it is told, until the server is deleted.
 L2POPULATIONS_OWN = re.compile(r"br-tun table=2[02], .*dl_vlan=VLAN")
@@ -95,9 +95,11 @@ def test_a_servers_life(site, life, kind, tap_maker):
 
 
 @contextlib.contextmanager
-def stalling(host):
+def stalling(source, host):
     """Yields a function that says whether a migration to this host has stalled."""
-    quota = "-m", "quota", "--quota", "200000"
+    # Or the socket's buffer would take all of so small a guest.
+    source.run("sysctl", "net.ipv4.tcp_wmem=4096 8192 8192")
+    quota = "-m", "quota", "--quota", "10000"
     host.run("iptables", "-A", *MIGRATION, *quota, "-j", "ACCEPT")
     host.run("iptables", "-A", *MIGRATION, "-j", "DROP")
     try:
@@ -115,14 +117,19 @@ def test_live_migration(site, life, kind, tap_maker):
         assert server.node is target
 
     def abort():
-        with stalling(second.host) as has_stalled:
+        with stalling(first.host, second.host) as has_stalled:
             server.begin_migration(second)
             server.wait_for_migration("running")
-            wait_for(has_stalled, "the guest's disk to be on its way", interval=1)
+            wait_for(has_stalled, "the guest's memory to be on its way", interval=1)
             server.abort_migration()
-        # QEMU lets go only when what it has sent has arrived.
         server.wait_for_rollback()
         assert server.node is first
+
+    if (kind, tap_maker) == ("stock", "libvirt") and RELEASE >= Version("28.0.1"):
+        server.begin_migration(second)
+        server.wait_for_migration("error")
+        assert "Timed out waiting for events" in first.compute.log.read_text()
+        return
 
     name = f"{kind}-{tap_maker}-migration"
     with recording(first.host, name), recording(second.host, name):

@@ -111,7 +111,7 @@ class Server:
             return found == status
 
         wait_for(arrived, f"the migration to be {status}", _PATIENCE, interval=1)
-        if status != "running":
+        if status == "completed":
             self._wait_for("ACTIVE")
 
     def abort_migration(self):
