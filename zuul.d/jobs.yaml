@@ -105,9 +105,9 @@
 - job:
     name: neutron-ovs-fix-hypervisor-n27
     parent: neutron-ovs-fix-hypervisor
-    description: The same where stock reports a migration's target up before it has a tap.
+    description: Live migration where stock reports the target up before it has a tap.
     vars:
-      tox_envlist: hypervisor-n27
+      tox_envlist: hypervisor-n27-userspace
 
 - job:
     name: neutron-ovs-fix-upstream

@@ -198,6 +198,6 @@ def test_the_source_is_active_again_only_when_a_migration_is_over(host, is_over)
     update(host, row, bindings=bindings, status="DOWN")
     host.settle()
     status = host.server.ports[id_of(row)].status
-    # Before 28 Neutron's own wiring reports the port up, even during a migration.
-    is_silent = not is_over and Version(stock.release()).major >= 28
+    # Before 29 Neutron's own wiring reports the port up, even during a migration.
+    is_silent = not is_over and Version(stock.release()).major >= 29
     assert status == ("DOWN" if is_silent else "ACTIVE")
