@@ -95,6 +95,12 @@ def test_a_servers_life(site, life, kind, tap_maker):
         step("delete", server.delete, GONE)
     if kind == "fix":
         assert_all_right(site, life)
+    elif tap_maker == "libvirt" and RELEASE.major >= 29:
+        for name in "stop", "suspend":
+            assert life.outcomes[name].flows_left
+            assert life.outcomes[name].wrong_statuses
+        for name in "shelve", "delete":
+            assert life.outcomes[name].vlans_left
 
 
 @contextlib.contextmanager
