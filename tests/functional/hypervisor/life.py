@@ -18,6 +18,8 @@ from tests.scenarios.trial import eventually
 
 #: How the server's port should be after a step. MORE is WIRED, beside another port.
 WIRED, MORE, PARKED, MOVED, GONE = "wired", "more", "parked", "moved", "gone"
+#: It is wired, but no guest is behind its tap, which then takes no packet.
+IDLE = "idle"
 #: How long an agent has to put things right once it has come to rest.
 PATIENCE = 4
 _FLOODS = re.compile(r"br-tun table=22, .*dl_vlan=VLAN ")
@@ -153,7 +155,7 @@ class Life(contextlib.ExitStack):
                 for port in statuses
                 if found[port] != statuses[port]
             },
-            dark=state not in (PARKED, GONE) and self._arrived()[0] == allowed,
+            dark=state in (WIRED, MORE, MOVED) and self._arrived()[0] == allowed,
         )
 
     def _expected(self, state, flows):
@@ -170,6 +172,7 @@ class Life(contextlib.ExitStack):
             return moved, moved
         return {
             WIRED: (booted, booted),
+            IDLE: (booted, booted),
             MORE: (booted, flows),
             GONE: (empty, empty),
         }[state]

@@ -11,7 +11,15 @@ from importlib import metadata
 import pytest
 from packaging.version import Version
 
-from tests.functional.hypervisor.life import GONE, MORE, MOVED, PARKED, WIRED, Life
+from tests.functional.hypervisor.life import (
+    GONE,
+    IDLE,
+    MORE,
+    MOVED,
+    PARKED,
+    WIRED,
+    Life,
+)
 from tests.sandbox import audit
 from tests.sandbox.processes import Daemon, wait_for
 
@@ -71,7 +79,7 @@ def assert_all_right(site, life):
 def test_a_servers_life(site, life, kind, tap_maker):
     server, step = life.server, life.step
     # A tap of os-vif's outlives the guest's process.
-    halted = PARKED if tap_maker == "libvirt" else WIRED
+    halted = PARKED if tap_maker == "libvirt" else IDLE
     second, parent, subport = (life.new_port() for _ in range(3))
     tag = {"port_id": subport["id"], "segmentation_type": "vlan", "segmentation_id": 7}
     site.api.create("trunks", "trunk", port_id=parent["id"], sub_ports=[tag])
