@@ -9,6 +9,7 @@ import unittest
 from types import SimpleNamespace
 
 import testscenarios
+import testtools
 from neutron.tests.common import net_helpers
 from neutron.tests.fullstack import test_connectivity
 from neutron.tests.fullstack.resources import machine
@@ -47,7 +48,7 @@ class Restart(_Upstream):
     agent = None
 
     def setUp(self):
-        unittest.TestCase.setUp(self)
+        testtools.TestCase.setUp(self)
         self.hosts = _hosts(self.agent)
         fixtures = [SimpleNamespace(l2_agent=_as_fixture(h)) for h in self.hosts]
         self.environment = SimpleNamespace(hosts=fixtures)
