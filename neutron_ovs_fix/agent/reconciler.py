@@ -175,9 +175,12 @@ class Reconciler:
             self.ledger.want_refilter([port_id])
         if not port.row:
             self.watch.doubt(port_id)  # It may be ACTIVE from before the start.
-            is_arriving = verdict is Verdict.OPEN and not port.seat
-            if is_arriving and self.cache.is_guest_elsewhere(port_id):
-                self._invite(port_id)
+            if verdict is Verdict.OPEN and self.cache.is_guest_elsewhere(port_id):
+                # A row that has been wired, and has lost its tap, is an abort's.
+                if not (port.seat and port.seat.uuid in self.reading.rows):
+                    self._invite(port_id)
+            elif verdict is not Verdict.WAITING and self.cache.is_guest(port_id):
+                self.reporter.withdraw(port_id)
         elif not port.may_pass_traffic:
             self._refuse(port_id, port.row, verdict)
 
@@ -186,11 +189,11 @@ class Reconciler:
 
         The server passes that on, and leaves the status and l2population alone.
         """
-        names = (r.name for r in self.reading.rows.values() if r.port_id == port_id)
+        names = (r.name for r in self.ledger.fenced.values() if r.port_id == port_id)
         read = self.agent.int_br.db_get_val
         if any(read("Interface", n, "ofport", log_errors=False) == -1 for n in names):
             self.reporter.up(port_id)
-        else:  # The switch has yet to say if there is a device, which must be wired.
+        else:  # The row is not fenced yet, or may turn out to have a device to wire.
             self.ledger.want([port_id], Need.UPDATE)
 
     def _refuse(self, port_id: str, row: Row, verdict: Verdict) -> None:

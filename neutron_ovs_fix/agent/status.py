@@ -35,6 +35,10 @@ class Reporter:
         with self._lock:
             self._queue.up(port_id, refresh, is_routine=self._is_active(port_id))
 
+    def correct_to_up(self, port_id: str) -> None:
+        with self._lock:
+            self._queue.correct_to_up(port_id)
+
     def down(self, port_id: str, again: bool = False) -> None:
         """Report the port down if it was up, by our last word or else by the cache."""
         with self._lock:
@@ -85,7 +89,12 @@ class Reporter:
 
     def _send(self, batch: list[Report]) -> set[str]:
         """Returns the ports whose status the server has failed to set."""
-        up = [report.port_id for report in batch if report.status is Status.UP]
+        up = [
+            report.port_id
+            for report in batch
+            if report.status is Status.UP
+            and not (report.is_correction and self._is_migrating(report.port_id))
+        ]
         down = [
             report.port_id
             for report in batch
@@ -102,6 +111,14 @@ class Reporter:
         if refused:
             LOG.error("The server could not set the status of ports %s", refused)
         return refused
+
+    def _is_migrating(self, port_id: str) -> bool:
+        """Nova would then take a change to ACTIVE for the target's word.
+
+        A second binding proves no migration: no push says that it has been deleted.
+        """
+        profile = getattr(self._cache.active_binding(port_id), "profile", None)
+        return "migrating_to" in (profile or {})
 
     def _has_moved(self, port_id: str) -> bool:
         """Is the port deleted, or is it a guest's and bound elsewhere?
@@ -188,17 +205,16 @@ class StatusWatch:
     def _correct(self, port_id: str, right: Status | None) -> bool:
         """True if the port has been reported down."""
         port, binding = self._cache.port(port_id), self._cache.active_binding(port_id)
-        if not (right and port and binding and binding.host == self._host):
+        if not (port and binding and binding.host == self._host):
             return False
-        if right is Status.UP:
-            # During a migration, Nova takes a change to ACTIVE for the target's word.
-            # A second binding proves none, since no push says that it has been deleted.
-            migrating = "migrating_to" in (binding.profile or {})
-            if port.status == "DOWN" and not migrating:
-                self._reporter.up(port_id)
-            return False
+        if port.status == "DOWN" and right is Status.UP:
+            self._reporter.correct_to_up(port_id)
+        elif port.status == "DOWN" and not right and self._cache.is_guest(port_id):
+            # After a rollback, Neutron may finish with the port and report nothing.
+            self.doubt(port_id)
         is_wrong = (
-            port.status == "ACTIVE"
+            right is Status.DOWN
+            and port.status == "ACTIVE"
             and binding.vnic_type == "normal"
             and binding.vif_type in ("ovs", "vhostuser")
         )

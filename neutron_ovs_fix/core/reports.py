@@ -28,6 +28,8 @@ class Report:
     #: The server has the port as ACTIVE already, so nobody waits for this report.
     is_routine: bool = False
     retry: Retry = dataclasses.field(default_factory=Retry)
+    #: Nothing has happened to the port here. The server merely has it wrong.
+    is_correction: bool = False
 
 
 class ReportQueue:
@@ -69,6 +71,11 @@ class ReportQueue:
             is_routine &= replaced.is_routine
         pending.append(Report(port_id, Status.UP, refresh, is_routine))
         self._forgotten.discard(port_id)
+
+    def correct_to_up(self, port_id: str) -> None:
+        self._pending.setdefault(
+            port_id, [Report(port_id, Status.UP, is_correction=True)]
+        )
 
     def down(self, port_id: str, again: bool = False) -> None:
         """`again` is for a port that the server has as ACTIVE despite our last word."""

@@ -5,12 +5,14 @@ from packaging.version import Version
 
 from neutron_ovs_fix import stock
 from neutron_ovs_fix.simulation.resources import Binding
+from neutron_ovs_fix.switch import fence
 from tests.unit.agent.steps import (
     ELSEWHERE,
     HERE,
     assert_sound,
     id_of,
     plug,
+    running,
     set_ofport,
     statuses,
     unplug,
@@ -59,6 +61,31 @@ def test_a_second_try_with_a_new_row_gets_a_report_of_its_own(host):
     assert statuses(host, row) == ["ACTIVE", "ACTIVE"]
 
 
+def test_a_guest_that_leaves_and_returns_between_two_readings_is_reported(host):
+    old = running(host, 5)
+    update(host, old, bindings=[Binding(ELSEWHERE)])
+    unplug(host, old)
+    host.server.reports.clear()
+    row = plug(host, -1, id_of(old))
+    update(host, row, bindings=migrating_to(HERE), status="DOWN")
+    host.settle()
+    assert statuses(host, row) == ["ACTIVE"]
+
+
+def test_the_report_waits_until_the_row_is_fenced(host, monkeypatch):
+    def fail(_bridge, names):
+        if names:
+            raise RuntimeError("the transaction has failed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fence, "close_rows", fail)
+        row = arriving(host)
+        assert statuses(host, row) == []
+    host.settle(100)
+    assert host.verdict().is_fenced(row)
+    assert statuses(host, row) == ["ACTIVE"]
+
+
 def test_a_row_that_may_yet_get_its_ofport_is_not_reported(host):
     """If it does, Nova must hear of it only once it is wired."""
     row = arriving(host, ofport=None)
@@ -87,6 +114,30 @@ def test_an_unsent_report_goes_with_its_row(host):
     host.server.refusing.clear()
     host.settle(100)
     assert statuses(host, row) == []
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"bindings": migrating_to("a third host")},
+        {"bindings": [Binding(HERE)]},
+        {"admin_state_up": False},
+    ],
+    ids=["another target", "bound here", "disabled"],
+)
+def test_an_unsent_report_goes_with_its_migration(host, fields):
+    """With shared storage, Nova's rollback leaves the target's row."""
+    port_id = host.new_port(bindings=migrating_to(HERE))
+    host.server.refusing.add(port_id)
+    row = plug(host, -1, port_id)
+    host.settle()
+    update(host, row, bindings=[Binding(ELSEWHERE)])
+    host.settle()
+    update(host, row, **fields)
+    host.settle()
+    host.server.refusing.clear()
+    host.settle(100)
+    assert "ACTIVE" not in statuses(host, row)
 
 
 @pytest.mark.parametrize(

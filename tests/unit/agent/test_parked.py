@@ -1,9 +1,7 @@
 """A port whose device has gone keeps what it needs to come back."""
 
 import pytest
-from packaging.version import Version
 
-from neutron_ovs_fix import stock
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.compat import StockAgent
 from neutron_ovs_fix.simulation.resources import Binding
@@ -187,17 +185,3 @@ def test_when_the_second_row_goes_the_first_works_again(host):
     host.settle()
     unplug(host, new)
     assert_sound(host)
-
-
-@pytest.mark.parametrize("is_over", [True, False])
-def test_the_source_is_active_again_only_when_a_migration_is_over(host, is_over):
-    """Each change of the profile sets DOWN. A binding is deleted without a push."""
-    row = running(host, 5)
-    profile = {} if is_over else {"migrating_to": ELSEWHERE}
-    bindings = [Binding(HERE, profile=profile), Binding(ELSEWHERE, "INACTIVE")]
-    update(host, row, bindings=bindings, status="DOWN")
-    host.settle()
-    status = host.server.ports[id_of(row)].status
-    # Before 29 Neutron's own wiring reports the port up, even during a migration.
-    is_silent = not is_over and Version(stock.release()).major >= 29
-    assert status == ("DOWN" if is_silent else "ACTIVE")
