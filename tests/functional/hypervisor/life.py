@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import re
 import time
+from datetime import datetime, timedelta
 from types import SimpleNamespace
 
 from tests.functional.hypervisor.tables import Tables
@@ -133,13 +134,17 @@ class Life(contextlib.ExitStack):
         self.outcomes[name] = outcome = outcomes[-1]
         self._booted = self._booted or self._tables.read()
         outcome.forbidden = self._arrived()[1] - forbidden
-        outcome.bystanders_pings_lost = len(self._pings_lost() - lost)
+        lost = self._pings_lost() - lost
+        outcome.bystanders_pings_lost = len(lost)
         said = log.read_bytes()[since:].decode()
         self.events[name] = re.findall(r"Creating event network-vif-(\w+):", said)
         took = time.monotonic() - began
         print(f"{name} ({took:.0f} s): {outcome}; Nova got {self.events[name]}")
         for flow in (outcome.flows_left + outcome.flows_lost)[:40]:
             print(f"    {flow}")
+        for sent_at in sorted(lost):
+            ago = timedelta(seconds=time.monotonic() - sent_at)
+            print(f"    no answer to the ping of {datetime.now() - ago}")
 
     def _judge(self, state, statuses, allowed):
         flows = self._tables.read()

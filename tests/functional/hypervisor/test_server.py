@@ -159,3 +159,5 @@ def test_live_migration(site, life, kind, tap_maker):
             left = life.outcomes[step].flows_left
             left[:] = [flow for flow in left if not L2POPULATIONS_OWN.search(flow)]
         assert_all_right(site, life)
+    elif tap_maker == "os-vif":
+        assert life.outcomes["migrate"].wrong_statuses
