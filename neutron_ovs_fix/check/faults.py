@@ -131,3 +131,21 @@ def bad_ofport(host: Host) -> None:
 def stop(host: Host) -> None:
     """ofport -1, and the row stays: a stop or suspend, if libvirt makes the tap"""
     host.deliver(host.ovsdb.update(host.boot(5), ofport=[-1]))
+
+
+@_fault
+def migration(host: Host) -> None:
+    """a guest migrates here, and has its tap in advance, as when os-vif makes it"""
+    from neutron_ovs_fix.simulation.resources import Binding  # It imports Neutron.
+
+    source = "the source"
+    under_way = [
+        Binding(source, profile={"migrating_to": host.NAME}),
+        Binding(host.NAME, "INACTIVE"),
+    ]
+    row = host.boot(5, bindings=under_way)
+    host.settle()
+    # Nova then deletes the source's binding, of which no agent is told.
+    arrived = [Binding(source, "INACTIVE"), Binding(host.NAME)]
+    port_id = row.external_ids["iface-id"]
+    host.server.update_port(port_id, bindings=arrived, status="DOWN")

@@ -41,8 +41,10 @@ class Verdict:
         """In the words that `neutron-ovs-fix check` prints."""
         found = {f"leaves {kind}" for kind in self.leftovers()}
         dark = self.dark()
-        if dark:
+        if self.unwired() or not all(self._floods(p.network) for p in self._entitled()):
             found.add("a live port is not wired")
+        elif dark:
+            found.add("a live port stays DOWN")
         if any(
             [self._host.extensions.ofports.get(port.id)]
             not in [row.ofport for row in self.live[port.id]]

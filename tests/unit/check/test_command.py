@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 import neutron_ovs_fix
 from neutron_ovs_fix import stock
@@ -79,6 +80,12 @@ def test_stock_has_faults_and_ours_has_none(unpatched):
     for fault, case in CASES.items():
         recorded = RECORDED[nearest_release(RECORDED, stock.release())][case]
         assert (unpatched.rows[fault]["Stock"] == "affected") == bool(recorded)
+
+
+def test_a_migrated_port_stays_down_where_it_does_under_real_nova(unpatched):
+    is_affected = Version(stock.release()).major >= 29
+    effect = unpatched.rows["migration"]["Effect"]
+    assert effect == ("a live port stays DOWN" if is_affected else "")
 
 
 def test_it_says_which_neutron_it_has_judged(unpatched):

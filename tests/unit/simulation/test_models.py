@@ -70,7 +70,6 @@ def test_a_map_is_merged_and_a_transaction_is_all_or_nothing(host, bridge):
         ("network", lambda host, row: host.agent.tun_br.uninstall_flows(table_id=4)),
         ("network", lambda host, row: host.agent.tun_br.uninstall_flows(table_id=22)),
         ("provider", lambda host, row: host.tables["br-phys"].flows.clear()),
-        ("network", lambda host, row: update(host, row, status="DOWN")),
     ],
 )
 def test_a_port_is_dark_if_any_part_of_its_path_is_missing(host, network, harm):
@@ -78,6 +77,11 @@ def test_a_port_is_dark_if_any_part_of_its_path_is_missing(host, network, harm):
     assert host.problems() == set()
     harm(host, row)
     assert host.problems() == {"a live port is not wired"}
+
+
+def test_a_wired_port_with_the_wrong_status_is_told_apart(host):
+    update(host, running(host, 5), status="DOWN")
+    assert host.problems() == {"a live port stays DOWN"}
 
 
 def test_a_row_is_open_until_it_has_a_whole_fence(host, bridge):
