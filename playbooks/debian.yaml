@@ -2,11 +2,6 @@
   hosts: all
   become: true
   tasks:
-    - name: Install mmdebstrap
-      ansible.builtin.apt:
-        name: mmdebstrap
-        update_cache: true
-
     - name: Run tools/test-debian
       ansible.builtin.command:
         cmd: tools/test-debian {{ test_debian_options | default('') }}
