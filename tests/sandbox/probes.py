@@ -76,8 +76,10 @@ class Probes:
     def stop(self, probe):
         """End one probe. Its figures can still be read."""
         with self._lock:
-            if self._running.pop(probe.number, None):
-                probe.finish()
+            if probe.number in self._running:
+                # On a slow processor, the thread may be seconds behind the answers.
+                self._receive_all()
+                self._running.pop(probe.number).finish()
 
     def forget(self, guest):
         """Close the sockets in a guest's namespace, once its probes are stopped."""
@@ -132,14 +134,17 @@ class Probes:
             while not self._closed:
                 time.sleep(max(0, last + self.interval - time.monotonic()))
                 with self._lock:
-                    for key, _events in self._selector.select(0):
-                        self._receive(key.fileobj, key.data)
+                    self._receive_all()
                     now = time.monotonic()
                     for probe in self._running.values():
                         probe.tick(now, now - last)
                     last = now
         except Exception as error:
             self._error = error
+
+    def _receive_all(self):
+        for key, _events in self._selector.select(0):
+            self._receive(key.fileobj, key.data)
 
     def _receive(self, frames, namespace):
         with contextlib.suppress(BlockingIOError):
