@@ -41,10 +41,10 @@ class Verdict:
         """In the words that `neutron-ovs-fix check` prints."""
         found = {f"leaves {kind}" for kind in self.leftovers()}
         dark = self.dark()
-        if self.unwired() or not all(self._floods(p.network) for p in self._entitled()):
-            found.add("a live port is not wired")
-        elif dark:
-            found.add("a live port stays DOWN")
+        if dark:
+            floods = all(self._floods(port.network) for port in self._entitled())
+            is_wired = floods and not self.unwired()
+            found.add(f"a live port {'stays DOWN' if is_wired else 'is not wired'}")
         if any(
             [self._host.extensions.ofports.get(port.id)]
             not in [row.ofport for row in self.live[port.id]]
