@@ -157,11 +157,11 @@ class Host(contextlib.ExitStack):
     def restart_ovs(self) -> None:
         """Every bridge loses its flows. The agent finds out from its canary."""
         for table in self.tables.values():
-            table.flows.clear()
+            table.restart()
 
     def recreate_physical_bridge(self) -> None:
         """br-phys is deleted and made again, as a restart of the network does."""
-        self.tables["br-phys"].flows.clear()
+        self.tables["br-phys"].restart()
         self.ovsdb.idl.new_bridges.append("br-phys")
 
     # The verdict

@@ -58,6 +58,14 @@ class FlowTable:
         #: For each run of ovs-ofctl that changed flows, its verbs and their flows.
         self.runs: collections.deque[list[tuple[str, str]]]
         self.runs = collections.deque(maxlen=100)
+        #: One for each flow that was added, modified or deleted, as a monitor counts.
+        self.changes = 0
+        #: How often the bridge has gone, which ends its monitors.
+        self.restarts = 0
+
+    def restart(self) -> None:
+        self.flows.clear()
+        self.restarts += 1
 
     def find(self, **fields: Any) -> list[Flow]:
         """The flows that match at least these fields."""
@@ -107,6 +115,7 @@ class FlowTable:
             self._add({"table": "0", **fields}, Flow(cookie, actions))
             return
         for key in self._select(fields, cookie, mask, verb.endswith("_strict")):
+            self.changes += 1
             if verb.startswith("delete"):
                 del self.flows[key]
             else:
@@ -148,6 +157,7 @@ class FlowTable:
             return
         strict = message.command == protocol.OFPFC_DELETE_STRICT
         for key in self._select(fields, message.cookie, message.cookie_mask, strict):
+            self.changes += 1
             del self.flows[key]
 
     def _as_statistics(self, key: Key) -> Any:
@@ -192,6 +202,7 @@ class FlowTable:
 
     def _add(self, fields: dict[str, str], flow: Flow) -> None:
         """A flow replaces one with the same key, whatever that one's cookie."""
+        self.changes += 1
         self.flows[frozenset({"priority": "32768", **fields}.items())] = flow
 
     def _select(
@@ -208,6 +219,23 @@ class FlowTable:
             if not (self.flows[key].cookie ^ cookie) & mask
             and (not strict or len(key) == size)
         ]
+
+
+class Monitor:
+    """Takes the place of the agent's run of `ovs-ofctl monitor`."""
+
+    is_listening = True
+
+    def __init__(self, table: FlowTable) -> None:
+        self._table, self._since, self._run = table, table.changes, table.restarts
+
+    @property
+    def changes(self) -> int:
+        return self._table.changes - self._since
+
+    @property
+    def ended(self) -> bool:
+        return self._table.restarts != self._run
 
 
 def _parse(line: str) -> tuple[dict[str, str], int, int, str]:

@@ -17,6 +17,7 @@ from os_ken.ofproto import ofproto_v1_3, ofproto_v1_3_parser
 from oslo_config import cfg
 
 from neutron_ovs_fix import stock
+from neutron_ovs_fix.simulation.openflow import Monitor
 from neutron_ovs_fix.simulation.ovsdb_api import Api
 from neutron_ovs_fix.simulation.resources import PHYSICAL_NETWORK
 
@@ -133,6 +134,9 @@ def _switch(host: Host) -> dict[str, Any]:
         return host.tables[bridge.br_name].run_ofctl(command, *args, **options)
 
     return {
+        "neutron_ovs_fix.switch.monitor.Monitor": (
+            lambda bridge, _spawn: Monitor(host.tables[bridge])
+        ),
         f"{BRIDGE}._get_dp": lambda _: (datapath, ofproto_v1_3, ofproto_v1_3_parser),
         f"{BRIDGE}._send_msg": send,
         "neutron.agent.common.ovs_lib.OVSBridge.run_ofctl": run_ofctl,

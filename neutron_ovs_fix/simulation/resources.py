@@ -84,8 +84,11 @@ class Port:
     port_security: bool = True
     #: The ids of its security groups.
     groups: tuple[str, ...] = ()
-    #: The addresses or ranges that it may use besides its own.
+    #: The addresses or ranges that it may use besides its own. A space and a MAC may
+    #: follow each.
     address_pairs: tuple[str, ...] = ()
+    #: Its IPv6 address, if it has one beside `address`.
+    address6: str = ""
     revision: int = 0
 
     @property
@@ -98,35 +101,40 @@ class Port:
         return self.port_security and not self.device_owner.startswith("network:")
 
     def on_the_wire(self) -> Any:
-        mac = netaddr.EUI(self.mac, dialect=netaddr.mac_unix_expanded)
-        address = _build(
-            port_objects.IPAllocation,
-            port_id=self.id,
-            subnet_id=id_for(f"subnet of {self.network.id}"),
-            network_id=self.network.id,
-            ip_address=netaddr.IPAddress(self.address),
-        )
+        addresses = [
+            _build(
+                port_objects.IPAllocation,
+                port_id=self.id,
+                subnet_id=id_for(f"{subnet} of {self.network.id}"),
+                network_id=self.network.id,
+                ip_address=netaddr.IPAddress(address),
+            )
+            for subnet, address in (("subnet", self.address), ("v6", self.address6))
+            if address
+        ]
         return _build(
             port_objects.Port,
             id=self.id,
             network_id=self.network.id,
-            mac_address=mac,
+            mac_address=_mac(self.mac),
             admin_state_up=self.admin_state_up,
             device_id="",
             device_owner=self.device_owner,
             status=self.status,
             description="",
             revision_number=self.revision,
-            fixed_ips=[address],
+            fixed_ips=addresses,
             security_group_ids=set(self.groups),
             security=port_security.PortSecurity(
                 id=self.id, port_security_enabled=self.port_security
             ),
             allowed_address_pairs=[
                 allowedaddresspairs.AllowedAddressPair(
-                    port_id=self.id, mac_address=mac, ip_address=_ip_network(pair)
+                    port_id=self.id,
+                    mac_address=_mac(mac or self.mac),
+                    ip_address=_ip_network(address),
                 )
-                for pair in self.address_pairs
+                for address, _, mac in (p.partition(" ") for p in self.address_pairs)
             ],
             bindings=[
                 _build(port_objects.PortBinding, port_id=self.id, **vars(binding))
@@ -148,25 +156,61 @@ class Port:
 
 @dataclasses.dataclass
 class Rule:
-    """Lets IPv4 in on one TCP port, from everywhere or from a group's members."""
+    """By default it lets IPv4 in on one TCP port, from everywhere."""
 
     id: str
     group: str
-    tcp_port: int
+    #: Its first port or its ICMP type. None stands for any.
+    first: int | None
     remote_group: str | None = None
+    #: Its last port or its ICMP code. For TCP, None stands for `first`.
+    last: int | None = None
+    direction: str = "ingress"
+    ethertype: str = "IPv4"
+    protocol: str | None = "tcp"
+    remote_prefix: str | None = None
+    remote_address_group: str | None = None
     revision: int = 0
 
     def on_the_wire(self) -> Any:
+        is_single = self.protocol == "tcp" and self.last is None
         return _build(
             group_objects.SecurityGroupRule,
             id=self.id,
             security_group_id=self.group,
             remote_group_id=self.remote_group,
-            direction="ingress",
-            ethertype="IPv4",
-            protocol="tcp",
-            port_range_min=self.tcp_port,
-            port_range_max=self.tcp_port,
+            remote_address_group_id=self.remote_address_group,
+            remote_ip_prefix=self.remote_prefix and _ip_network(self.remote_prefix),
+            direction=self.direction,
+            ethertype=self.ethertype,
+            protocol=self.protocol,
+            port_range_min=self.first,
+            port_range_max=self.first if is_single else self.last,
+            revision_number=self.revision,
+        )
+
+
+@dataclasses.dataclass
+class AddressGroup:
+    """Agents know these from Neutron 18 on."""
+
+    id: str
+    addresses: tuple[str, ...] = ()
+    revision: int = 0
+
+    def on_the_wire(self) -> Any:
+        from neutron.objects import address_group
+
+        return _build(
+            address_group.AddressGroup,
+            id=self.id,
+            shared=False,
+            addresses=[
+                address_group.AddressAssociation(
+                    address_group_id=self.id, address=netaddr.IPNetwork(address)
+                )
+                for address in self.addresses
+            ],
             revision_number=self.revision,
         )
 
@@ -175,17 +219,22 @@ class Rule:
 class Group:
     id: str
     rules: list[Rule] = dataclasses.field(default_factory=list)
+    stateful: bool = True
     revision: int = 0
 
     def on_the_wire(self) -> Any:
         return _build(
             group_objects.SecurityGroup,
             id=self.id,
-            stateful=True,
+            stateful=self.stateful,
             shared=False,
             rules=[rule.on_the_wire() for rule in self.rules],
             revision_number=self.revision,
         )
+
+
+def _mac(text: str) -> Any:
+    return netaddr.EUI(text, dialect=netaddr.mac_unix_expanded)
 
 
 def _ip_network(text: str) -> Any:

@@ -12,6 +12,7 @@ from neutron.api.rpc.callbacks.consumer import registry
 
 from neutron_ovs_fix.simulation.clock import Clock
 from neutron_ovs_fix.simulation.resources import (
+    AddressGroup,
     Binding,
     Group,
     Network,
@@ -25,6 +26,7 @@ RPC_TIMEOUT = 60
 #: Another host, which has a port on every VXLAN network.
 REMOTE_ENDPOINT = "192.0.2.2"
 _TYPE_NAMES = {
+    AddressGroup: "AddressGroup",
     Port: "Port",
     Network: "Network",
     Group: "SecurityGroup",
@@ -41,6 +43,7 @@ class Server:
         self.deleted_ports: dict[str, Port] = {}
         self.groups: dict[str, Group] = {}
         self.rules: dict[str, Rule] = {}
+        self.address_groups: dict[str, AddressGroup] = {}
         self._numbers = itertools.count(1)
 
         #: Every status report that it took, as (port id, status).
@@ -96,14 +99,24 @@ class Server:
         self.deleted_ports[port_id] = self.ports.pop(port_id)
         self._push(self.deleted_ports[port_id], events.DELETED)
 
-    def create_group(self) -> str:
-        group = Group(id_for(f"group {next(self._numbers)}"))
+    def create_group(self, stateful: bool = True) -> str:
+        group = Group(id_for(f"group {next(self._numbers)}"), stateful=stateful)
         self.groups[group.id] = group
         self._push(group)
         return group.id
 
-    def add_rule(self, group: str, tcp_port: int, remote: str | None = None) -> str:
-        rule = Rule(id_for(f"rule {next(self._numbers)}"), group, tcp_port, remote)
+    def set_address_group(self, name: str, *addresses: str) -> str:
+        """The group of this name is made at its first mention. Returns its id."""
+        group = self.address_groups.setdefault(id_for(name), AddressGroup(id_for(name)))
+        group.addresses = addresses
+        self._push(group)
+        return group.id
+
+    def add_rule(
+        self, group: str, first: int | None, remote: str | None = None, **fields: Any
+    ) -> str:
+        rule_id = id_for(f"rule {next(self._numbers)}")
+        rule = Rule(rule_id, group, first, remote, **fields)
         self.rules[rule.id] = rule
         self.groups[group].rules.append(rule)
         self._push(rule)
@@ -189,6 +202,7 @@ class Server:
 
     def _on_bulk_pull(self, resource_type: str, filter_kwargs: Any) -> list[Any]:
         tables: dict[str, dict[str, Any]] = {
+            "AddressGroup": self.address_groups,
             "Port": self.ports,
             "Network": self.networks,
             "SecurityGroup": self.groups,
@@ -197,6 +211,7 @@ class Server:
         readers: dict[str, Callable[[Any], Any]] = {
             "id": lambda resource: [resource.id],
             "security_group_id": lambda rule: [rule.group],
+            "remote_address_group_id": lambda rule: [rule.remote_address_group],
             "security_group_ids": lambda port: port.groups,
         }
         return [
