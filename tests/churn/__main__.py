@@ -64,9 +64,6 @@ def main():
         help="steps and faults to leave out, to narrow a failure down: %(choices)s",
     )
     parser.add_argument(
-        "--no-table", action="store_true", help="turn our agent's flow table off"
-    )
-    parser.add_argument(
         "--fresh",
         type=positive,
         metavar="ROUNDS",
@@ -79,9 +76,7 @@ def main():
     results = []
     for seed in arguments.seeds:
         start = time.monotonic()
-        with churn(
-            cloud, arguments.agent, seed, arguments.source, not arguments.no_table
-        ) as run:
+        with churn(cloud, arguments.agent, seed, arguments.source) as run:
             results.append(
                 run.run(
                     arguments.steps,

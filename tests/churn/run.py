@@ -32,9 +32,9 @@ OUTAGE_PATIENCE = RPC_TIMEOUT - 2
 
 
 class Churn:
-    def __init__(self, host, probes, seed, has_table):
+    def __init__(self, host, probes, seed, heals):
         self.host = host
-        self._has_table, self._checked_up_to = has_table, 0
+        self._heals, self._checked_up_to = heals, 0
         self.journal = Journal(seed)
         self._probes = probes
         self._random = random.Random(seed)
@@ -77,7 +77,7 @@ class Churn:
         """
         self._pool.left_out = set(without)
         faults = [fault for fault in FAULTS if fault.name not in without]
-        faults = [fault for fault in faults if self._has_table or not fault.tampers]
+        faults = [fault for fault in faults if self._heals or not fault.tampers]
         for port in self._pool.ports:
             self.journal.note(f"{port.guest} {port.guest.id} of {port.network}")
         self.host.agent.settle()
@@ -101,7 +101,7 @@ class Churn:
     def _check_the_table(self, tampered):
         """Unless the round has tampered with the switch, it must equal the table."""
         agent = self.host.agent
-        if self._has_table:
+        if self._heals:
             oracle.wait_for_comparison(agent)
             found = [] if tampered else oracle.drift(agent, self._checked_up_to)
             self.journal.record(Finding("drift", text) for text in found)
@@ -251,18 +251,18 @@ class Churn:
 
 
 @contextlib.contextmanager
-def churn(cloud, kind, seed, source=None, table=True):
+def churn(cloud, kind, seed, source=None):
     """A run on a host of its own. If it breaks off, its seed and steps are printed.
 
     `source` is another checkout, whose agent runs in place of the installed one.
     """
-    host = cloud.host({**CONFIG, "ovs_fix": {"flow_table": table, **oracle.COMPARING}})
+    host = cloud.host({**CONFIG, "ovs_fix": oracle.COMPARING})
     if source:
         host.agent.env["PYTHONPATH"] = str(source)
-    has_table = table and kind == "fix" and not source
+    heals = kind == "fix" and not source
     try:
         with Probes(interval=0.1) as probes:
-            this = Churn(host.start(kind), probes, seed, has_table)
+            this = Churn(host.start(kind), probes, seed, heals)
             try:
                 yield this
             except Exception:

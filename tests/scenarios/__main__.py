@@ -16,8 +16,6 @@ from tests.sandbox.processes import log_dir
 from tests.scenarios import registry, results
 from tests.scenarios.stage import Stage
 
-NO_TABLE = ", without the flow table"
-
 
 def parse_arguments():
     parser = argparse.ArgumentParser("python -m tests.scenarios", description=__doc__)
@@ -26,7 +24,6 @@ def parse_arguments():
     add("--list", action="store_true", help="say what each does, and run nothing")
     add("--shard", default="1/1", metavar="I/N", help="run every Nth, from the Ith")
     add("--firewall", choices=("openvswitch", "iptables_hybrid"), default="openvswitch")
-    add("--no-table", action="store_true", help="turn our agent's flow table off")
     add("--fresh", action="store_true", help="then compare with a fresh agent's flows")
     add("--agents", nargs="+", choices=("stock", "fix"), default=["stock", "fix"])
     add("--source", type=Path, metavar="DIR", help="take our agent from this checkout")
@@ -49,9 +46,9 @@ def choose(scenarios, arguments):
         if not any(matches(scenario, pattern) for scenario in scenarios.values()):
             sys.exit(f"no scenario matches {pattern}: see --list")
     chosen = [
-        scenario.under(arguments.firewall, not arguments.no_table)
+        scenario.under(arguments.firewall)
         for scenario in scenarios.values()
-        if scenario.applies(arguments.firewall, not arguments.no_table)
+        if scenario.applies(arguments.firewall)
         and any(matches(scenario, pattern) for pattern in patterns)
     ]
     first, step = map(int, arguments.shard.split("/"))
@@ -65,14 +62,11 @@ class Run:
         self._agents = arguments.agents
         self._path = arguments.save or log_dir() / "scenarios.json"
         self._saved = results.read(arguments.stock).get(self.setting, {})
-        self.setting += NO_TABLE * arguments.no_table
         if arguments.stock and not self._saved:
             sys.exit("--stock has no figures for this release and firewall")
         source = arguments.source and arguments.source.resolve()
         cloud = Cloud(l2population=any(s.needs_l2population for s in scenarios))
-        self._stage = Stage(
-            cloud, arguments.firewall, source, not arguments.no_table, arguments.fresh
-        )
+        self._stage = Stage(cloud, arguments.firewall, source, arguments.fresh)
 
     def measure(self, scenarios, again=False):
         """Each agent takes all the scenarios of one configuration in turn."""
@@ -117,10 +111,8 @@ def report(scenarios, by_setting):
     """Print a table for each setting. Returns whether anything has failed."""
     failed = False
     for setting, found in by_setting.items():
-        firewall, table = setting.split(", ")[1], not setting.endswith(NO_TABLE)
-        listed = {
-            n: s.under(firewall, table) for n, s in scenarios.items() if n in found
-        }
+        firewall = setting.split(", ")[1]
+        listed = {n: s.under(firewall) for n, s in scenarios.items() if n in found}
         print(f"\n{setting}\n\n{results.table(listed, found)}")
         failed |= any(results.failures(listed[name], found[name]) for name in listed)
     return failed

@@ -79,7 +79,7 @@ def ancillary_delete_unheard(trial):
         guest.unplug()
 
 
-@scenario(hybrid=False, stock_opens_early=True, allowance=4, needs_table=True)
+@scenario(hybrid=False, stock_opens_early=True, allowance=4)
 def trunk_across_a_restart_of_the_switch(trial):
     """ovs-vswitchd restarts under a trunk and a guest on a VLAN network"""
     with trunk(trial) as (parent, subport):

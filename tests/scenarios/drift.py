@@ -5,8 +5,6 @@ import re
 from tests.scenarios.extra_steps import park, tag
 from tests.scenarios.registry import scenario
 
-HEALED = {"needs_table": True, "drifts": True}
-
 
 def ofctl(trial, command, bridge, *words):
     trial.switch.run("ovs-ofctl", "-O", "OpenFlow13", command, bridge, *words)
@@ -20,7 +18,7 @@ def expect_flows(trial, flows, complaint):
     trial.expect(lambda: trial.switch.flows() == flows, complaint)
 
 
-@scenario(**HEALED, hybrid=False, ci=True)
+@scenario(drifts=True, hybrid=False, ci=True)
 def filter_deleted_by_hand(trial):
     """a guest's filter is deleted, which opens its firewall"""
     guest = trial.boot(security_groups=[trial.stage.closed_group])
@@ -32,7 +30,7 @@ def filter_deleted_by_hand(trial):
     trial.expect_repair(guest, "flows_missing")
 
 
-@scenario(**HEALED, hybrid=False)
+@scenario(drifts=True, hybrid=False)
 def filter_altered_by_hand(trial):
     """the flow that leads into a guest's filter is made to deliver instead"""
     guest = trial.boot(security_groups=[trial.stage.closed_group])
@@ -43,7 +41,7 @@ def filter_altered_by_hand(trial):
     trial.expect_repair(guest, "flows_missing")
 
 
-@scenario(**HEALED, hybrid=False)
+@scenario(drifts=True, hybrid=False)
 def flows_added_by_hand(trial):
     """two flows are added: one with the agent's cookie must go, and the other stay"""
     guest = trial.boot(security_groups=[trial.stage.closed_group])
@@ -57,7 +55,7 @@ def flows_added_by_hand(trial):
     ofctl(trial, "del-flows", "br-int", "cookie=0x7/-1")
 
 
-@scenario(**HEALED)
+@scenario(drifts=True)
 def other_bridges_emptied_by_hand(trial):
     """br-tun and the physical bridge lose all their flows, and br-int none"""
     trial.boot(network=trial.api.network("vlan"))

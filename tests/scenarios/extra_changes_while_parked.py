@@ -35,7 +35,7 @@ def group_changed_while_parked(trial):
 
 
 # Neutron keeps a remote group's flows for as long as the network has a port here.
-@scenario(inherited_without_table=("leftovers",))
+@scenario
 def members_changed_while_parked(trial):
     """one guest leaves a remote group and one joins, while its server is parked"""
     group = trial.api.security_group(remote=True)

@@ -195,7 +195,7 @@ def provider_network_is_suspended(trial):
 
 
 # Neutron keeps a remote group's flows for as long as the network has a port here.
-@scenario(inherited_without_table=("leftovers",))
+@scenario
 def group_mate_is_suspended(trial):
     """two servers' group admits a remote group, and one of them loses its device"""
     clients, servers = trial.api.closed_group(), trial.api.closed_group()

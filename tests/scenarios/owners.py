@@ -8,7 +8,6 @@ from tests.scenarios.registry import scenario
 
 PAIR_MAC = "02:00:00:00:00:0a"
 L2POPULATION = {"agent": {"l2_population": True, "arp_responder": True}}
-OWNED = {"needs_table": True, "hybrid": False}
 
 
 def naming(trial, text):
@@ -27,7 +26,7 @@ def add_qos_rule(trial, policy, kind, **rule):
         trial.api.create(path, kind, **rule)
 
 
-@scenario(**OWNED, ci=True)
+@scenario(hybrid=False, ci=True)
 def address_pair_taken_off(trial):
     """an address pair with a MAC of its own is taken off a running guest"""
     pair = {"ip_address": unused_address(), "mac_address": PAIR_MAC}
@@ -37,7 +36,7 @@ def address_pair_taken_off(trial):
     expect_gone(trial, PAIR_MAC, "the pair's MAC")
 
 
-@scenario(**OWNED)
+@scenario(hybrid=False)
 def holder_of_a_shared_mac_leaves(trial):
     """two guests have an address pair with one MAC, and the later one leaves"""
     pair = {"ip_address": unused_address(), "mac_address": PAIR_MAC}
@@ -50,7 +49,7 @@ def holder_of_a_shared_mac_leaves(trial):
     )
 
 
-@scenario(**OWNED)
+@scenario(hybrid=False)
 def remote_group_emptied_and_deleted(trial):
     """a guest admits a remote group, which is emptied; then rule and group go"""
     group, remote = trial.api.closed_group(), trial.api.closed_group()
@@ -67,7 +66,7 @@ def remote_group_emptied_and_deleted(trial):
     expect_gone(trial, "conj", "a conjunction")
 
 
-@scenario(**OWNED)
+@scenario(hybrid=False)
 def last_rule_for_a_remote_group_goes(trial):
     """the rule that admits a remote group is revoked, and its members stay"""
     group = trial.api.closed_group()
@@ -79,7 +78,7 @@ def last_rule_for_a_remote_group_goes(trial):
     expect_gone(trial, "conj", "a conjunction")
 
 
-@scenario(hybrid=False, inherited_without_table=("leftovers",))
+@scenario(hybrid=False)
 def remote_group_across_a_restart(trial):
     """members of one group ping each other while the agent restarts and one joins"""
     group = trial.api.security_group(remote=True)
@@ -92,7 +91,7 @@ def remote_group_across_a_restart(trial):
     trial.expect_reach(first, second)
 
 
-@scenario(hybrid=False, inherited_without_table=("leftovers",))
+@scenario(hybrid=False)
 def new_group_arrives_during_a_restart(trial):
     """a guest of another self-admitting group is plugged while no agent runs"""
     old = trial.boot(security_groups=[trial.api.security_group(remote=True)])
@@ -105,7 +104,7 @@ def new_group_arrives_during_a_restart(trial):
     trial.expect_sweep()
 
 
-@scenario(releases=range(21, 1000), inherited_without_table=("broken_promises",))
+@scenario(releases=range(21, 1000))
 def metered_guests_across_restarts(trial):
     """of two guests with a packet rate limit, one leaves while no agent runs"""
 
@@ -193,7 +192,7 @@ def other_host_leaves_while_the_agent_is_stopped(trial):
     trial.expect(lambda: tunnels() == before, "the tunnel port stays")
 
 
-@scenario(config=L2POPULATION, needs_table=True)
+@scenario(config=L2POPULATION)
 def restart_with_many_ports_on_another_host(trial):
     """the agent restarts while l2population has 200 addresses to send again"""
 

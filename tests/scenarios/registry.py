@@ -32,10 +32,6 @@ class Scenario:
     inherited: Tuple[str, ...] = ()
     #: More such fields, with the iptables_hybrid firewall.
     inherited_with_hybrid: Tuple[str, ...] = ()
-    #: And more when the flow table is turned off, since Neutron forgets some flows.
-    inherited_without_table: Tuple[str, ...] = ()
-    #: It is about what only the flow table does.
-    needs_table: bool = False
     #: It changes flows or tags behind the agent's back, so repairs are no fault.
     drifts: bool = False
     #: It leaves the host unfit for the next scenario.
@@ -52,14 +48,11 @@ class Scenario:
         """Without that driver, the server does much less for each port."""
         return self.config.get("agent", {}).get("l2_population", False)
 
-    def under(self, firewall, table=True):
+    def under(self, firewall):
         more = self.inherited_with_hybrid if firewall == "iptables_hybrid" else ()
-        more += () if table else self.inherited_without_table
         return dataclasses.replace(self, inherited=self.inherited + more)
 
-    def applies(self, firewall, table=True):
-        if self.needs_table and not table:
-            return False
+    def applies(self, firewall):
         return RELEASE in self.releases and (self.hybrid or firewall == "openvswitch")
 
 

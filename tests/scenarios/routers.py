@@ -5,10 +5,8 @@ import time
 
 from tests.scenarios.registry import RELEASE, scenario
 
-#: Neutron's code for distributed routers forgets some flows.
 DVR = {
     "config": {"agent": {"enable_distributed_routing": True, "l2_population": True}},
-    "inherited_without_table": ("leftovers",),
     "spoils": True,
 }
 
@@ -78,7 +76,7 @@ def teardown_keeps_failing(trial):
     trial.expect_reports(guest, earlier, ["DOWN"])
 
 
-@scenario(**DVR, needs_table=True)
+@scenario(**DVR)
 def router_leaves_before_its_guests(trial):
     """the router leaves: nothing may name its ofport or route for the address pair"""
     network = trial.api.network()

@@ -33,11 +33,9 @@ class Residents(Bench):
 class Stage:
     """Keeps a host for as long as it is fit, and configured as a scenario needs."""
 
-    def __init__(
-        self, cloud, firewall="openvswitch", source=None, table=True, fresh=False
-    ):
+    def __init__(self, cloud, firewall="openvswitch", source=None, fresh=False):
         self.cloud, self.firewall, self.source = cloud, firewall, source
-        self.table, self.fresh = table, fresh
+        self.fresh = fresh
         self._remote_ports = []
         self.statuses = Statuses()
         #: The guests' usual group, which admits pings and streams from anywhere.
@@ -138,7 +136,7 @@ class Stage:
                 "rpc_response_max_timeout": 2 * RPC_TIMEOUT,
             },
             "securitygroup": {"firewall_driver": self.firewall},
-            "ovs_fix": {"flow_table": self.table, **oracle.COMPARING},
+            "ovs_fix": dict(oracle.COMPARING),
         }
         for section, options in config.items():
             settings.setdefault(section, {}).update(options)

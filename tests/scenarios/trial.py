@@ -304,8 +304,8 @@ class WatchedTrial(Trial):
         for guest in self.guests:
             self._note_changes(guest)
         is_ours = self.agent.kind == "fix" and self.agent.process.poll() is None
-        has_table = is_ours and self.stage.table and not self.stage.source
-        if has_table:
+        compares = is_ours and not self.stage.source
+        if compares:
             oracle.wait_for_comparison(self.agent)
         if is_ours and self.stage.fresh:
             self._compare_with_a_fresh_agent()
@@ -318,7 +318,7 @@ class WatchedTrial(Trial):
         for guest in self.bench.guests:
             self._note_changes(guest)
             self.spoilt |= self.statuses.of(guest) != "ACTIVE"
-        if has_table and not drifts:
+        if compares and not drifts:
             self.result.broken_promises += oracle.drift(self.agent, self._began_at)
         self.result.dark = [round(p.seconds_dark, 2) for p in self._allowed.values()]
         for pings, since in self._forbidden.items():

@@ -6,6 +6,7 @@ Exits 1 if a test fails, is skipped, or has not built our classes.
 import argparse
 import collections
 import fnmatch
+import inspect
 import json
 import os
 import signal
@@ -27,7 +28,20 @@ OUTCOME = STATE / "outcome.json"
 DIFFERENCES = {
     # We do not report DOWN for a port that the server has deleted.
     "test_no_stale_flows_after_port_delete": "ports_state(self.ports, up=False)",
+    # After a restart of the switch we replay the flows, and do not report the ports
+    # up again. The scenarios that restart a real switch judge that by packets.
+    "test_reprocess_port_when_ovs_restarts": "ports_state(self.ports, up=True)",
 }
+
+
+def place_of_difference(test):
+    """A traceback's words for the test's last line that has the listed text."""
+    name = test._testMethodName
+    if name not in DIFFERENCES:
+        return None
+    lines, first = inspect.getsourcelines(getattr(test, name))
+    last = max(n for n, line in enumerate(lines, first) if DIFFERENCES[name] in line)
+    return f"line {last}, in {name}"
 
 
 def judge(test, agent):
@@ -39,7 +53,7 @@ def judge(test, agent):
         built = ours.use_in(test)
     result = unittest.TestResult()
     test.run(result)
-    difference = agent == "fix" and DIFFERENCES.get(test._testMethodName)
+    difference = agent == "fix" and place_of_difference(test)
     for _test, details in result.errors + result.failures:
         return "differs" if difference and difference in details else "failed", details
     if difference:

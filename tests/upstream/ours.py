@@ -17,9 +17,6 @@ from neutron_ovs_fix.simulation.resources import Binding, Network, Port
 from neutron_ovs_fix.switch.writer import Writer
 from tests.sandbox.processes import run
 
-#: A replay from the flow table makes no call to the server, and this test awaits one.
-WITHOUT_THE_TABLE = {"test_reprocess_port_when_ovs_restarts"}
-
 
 def use_in(test):
     """Call this in the test's own process. Returns a list that gets what was built."""
@@ -78,8 +75,6 @@ def _use_our_agent(test, built):
     def build(bridge_classes, extensions, conf):
         securitygroups_rpc.register_securitygroups_opts(conf)
         conf.register_opts(options.OPTIONS, options.GROUP)
-        has_table = test._testMethodName not in WITHOUT_THE_TABLE
-        conf.set_override("flow_table", has_table, options.GROUP)
         client = module.OVSPluginApi.return_value
         _add_a_cache(client, test, conf.host)
         built.append(Agent(bridge_classes, extensions, conf))
