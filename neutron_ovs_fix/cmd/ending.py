@@ -18,6 +18,7 @@ import threading
 from typing import Any
 
 from neutron_ovs_fix import background, stock
+from neutron_ovs_fix.agent.consumers import Consumers
 
 LOG = logging.getLogger(__name__)
 
@@ -25,12 +26,15 @@ LOG = logging.getLogger(__name__)
 AFTER_SIGTERM = 10.0
 #: Seconds from the end of Neutron's main() to the end, for the last status reports.
 AFTER_MAIN = 2.0
+#: Seconds before those, for the consumers to close. One notices within five.
+CLOSING = 6.0
 
 
 def ensure_exit() -> None:
     """Call this in the main thread, before Neutron's entry point."""
     module: Any = importlib.import_module(stock.AGENT_MODULE)
     stock_main = module.main
+    consumers = Consumers()
 
     @functools.wraps(stock_main)
     def main(*args: Any, **kwargs: Any) -> None:
@@ -39,15 +43,16 @@ def ensure_exit() -> None:
             stock_main(*args, **kwargs)
             code = 0
         finally:
-            _exit_after(AFTER_MAIN, code)
+            consumers.close(wait=CLOSING)
+            _exit_after(AFTER_MAIN, code, "Neutron's agent has stopped")
 
     module.main = main
-    _watch_signals()
+    _watch_signals(consumers)
 
 
-def _exit_after(seconds: float, code: int) -> None:
+def _exit_after(seconds: float, code: int, reason: str) -> None:
     def exit_now() -> None:
-        LOG.info("Ending the process with exit code %d", code)
+        LOG.info("Ending the process with exit code %d: %s", code, reason)
         logging.shutdown()
         os._exit(code)
 
@@ -56,7 +61,7 @@ def _exit_after(seconds: float, code: int) -> None:
     timer.start()
 
 
-def _watch_signals() -> None:
+def _watch_signals(consumers: Consumers) -> None:
     """Hear of every signal, whichever thread the kernel has given it to."""
     ours, pythons = socket.socketpair()
     pythons.setblocking(False)
@@ -66,7 +71,8 @@ def _watch_signals() -> None:
     def watch() -> None:
         for number in iter(lambda: ours.recv(1)[0], None):
             if number == signal.SIGTERM:
-                _exit_after(AFTER_SIGTERM, 0)
+                _exit_after(AFTER_SIGTERM, 0, "it did not stop in time")
+                consumers.close()
             if number != signal.SIGURG:
                 # Python runs handlers in the main thread only, and that one sleeps on
                 # unless a signal interrupts it. This signal has no other effect.

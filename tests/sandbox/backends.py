@@ -43,15 +43,15 @@ class RabbitMQ(Daemon):
     def wait_until_ready(self):
         self.wait_for(lambda: listening(5672), "RabbitMQ to listen")
 
-    def queues(self):
-        """The names of the queues that somebody consumes."""
+    def queues(self, abandoned=False):
+        """The names of the queues that somebody consumes, or that nobody does."""
         listing = run(
             *("/usr/lib/rabbitmq/bin/rabbitmqctl", "-s", "list_queues"),
             *("name", "consumers"),
             env={**os.environ, **self.env},
         )
         rows = map(str.split, listing.splitlines())
-        return {name for name, consumers in rows if int(consumers)}
+        return {name for name, consumers in rows if (consumers == "0") == abandoned}
 
     def take(self, name):
         """Empty a queue of oslo.messaging's, and return its messages."""

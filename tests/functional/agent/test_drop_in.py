@@ -61,6 +61,21 @@ def test_names_and_signals(new_host):
     assert ours == appearance(host, "stock")
 
 
+def test_sigterm_ends_it_unforced_and_leaves_no_fanout_queue(new_host, kind):
+    host = new_host({"agent": {"l2_population": True}})
+    broker, agent = host.cloud.queue, host.agent
+    before = broker.queues()
+    host.start(kind)
+    own = {name for name in broker.queues() - before if "_fanout_" in name}
+    # The cache's, the agent's, an extension's and the trunk driver's.
+    for topic in "-Port-", "l2population", "QosPolicy", "Trunk":
+        assert any(topic in name for name in own)
+    agent.process.send_signal(signal.SIGTERM)
+    assert agent.process.wait(timeout=60) == 0
+    assert "did not stop in time" not in agent.output()
+    assert own & broker.queues(abandoned=True) == set()
+
+
 @pytest.mark.parametrize(
     ("argument", "code"), [("--no-such-flag", 2), ("--config-file=/missing.conf", 1)]
 )
