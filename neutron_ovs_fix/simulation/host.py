@@ -35,6 +35,7 @@ class Host(contextlib.ExitStack):
     NAME = "simulated-host"
     #: A bridge whose ports the agent only reports on. It exists if it is asked for.
     ANCILLARY = "br-ex"
+    server_class = Server
 
     def __init__(
         self,
@@ -55,7 +56,8 @@ class Host(contextlib.ExitStack):
         self.table = self.tables["br-int"]
         #: The programs that the agent would have run, each as its list of arguments.
         self.commands: list[list[str]] = []
-        self.server, self.extensions = Server(self.clock, self.NAME), Extensions()
+        self.server = self.server_class(self.clock, self.NAME)
+        self.extensions = Extensions()
         self.tasks = Tasks(self.clock, self.server)
         self.agent: Any = None
         self._minimize_polling = minimize_polling

@@ -14,7 +14,7 @@ from typing import Any, FrozenSet, NamedTuple, Tuple
 
 from os_ken.ofproto import ofproto_v1_3_parser
 
-from neutron_ovs_fix.flows import messages
+from neutron_ovs_fix.simulation import wording
 
 Key = FrozenSet[Tuple[str, str]]
 
@@ -139,6 +139,8 @@ class FlowTable:
         elif kind == "ONFBundleCtrlMsg":
             # The reply to each kind of request has the next number.
             return SimpleNamespace(type=message.type + 1)
+        elif kind == "OFPMeterFeaturesStatsRequest":
+            return SimpleNamespace(body=[])  # This switch has no meters.
         else:
             self.other_messages.append(message)
         return None
@@ -152,7 +154,7 @@ class FlowTable:
         if message.command == protocol.OFPFC_ADD:
             self._add(
                 fields,
-                Flow(message.cookie, messages.actions_text(message.instructions)),
+                Flow(message.cookie, wording.instructions(message.instructions)),
             )
             return
         strict = message.command == protocol.OFPFC_DELETE_STRICT
@@ -264,7 +266,7 @@ def _verb_and_flow(line: str, default: str) -> tuple[str, str]:
 
 
 def _fields(message: Any) -> dict[str, str]:
-    fields = _parse(",".join(messages.match_words(message.match)))[0]
+    fields = _parse(wording.match(message.match))[0]
     if message.table_id != message.datapath.ofproto.OFPTT_ALL:
         fields["table"] = str(message.table_id)
     return fields

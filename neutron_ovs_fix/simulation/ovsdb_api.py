@@ -128,6 +128,8 @@ class Api:
         def rows() -> list[dict[str, Any]]:
             if table == "Open_vSwitch":
                 return [{"other_config": {}}]
+            if table in ("QoS", "Queue"):
+                return []
             named = self._ovsdb.named()
             return [
                 _columns(named.get(name) or self._find(table, name), table, columns)
@@ -137,7 +139,9 @@ class Api:
 
         return Command(rows)
 
-    def db_find(self, table: str, *conditions: Any, columns: Any) -> Command:
+    def db_find(
+        self, table: str, *conditions: Any, columns: Any = (), **_options: Any
+    ) -> Command:
         def holds(row: Row, column: str, operator: str, wanted: Any) -> bool:
             value = row.column(column, table)
             if not isinstance(wanted, dict):

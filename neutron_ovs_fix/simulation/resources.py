@@ -89,6 +89,7 @@ class Port:
     address_pairs: tuple[str, ...] = ()
     #: Its IPv6 address, if it has one beside `address`.
     address6: str = ""
+    qos_policy: str | None = None
     revision: int = 0
 
     @property
@@ -124,6 +125,7 @@ class Port:
             description="",
             revision_number=self.revision,
             fixed_ips=addresses,
+            qos_policy_id=self.qos_policy,
             security_group_ids=set(self.groups),
             security=port_security.PortSecurity(
                 id=self.id, port_security_enabled=self.port_security

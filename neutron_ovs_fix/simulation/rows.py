@@ -40,6 +40,8 @@ class Row:
     type: str = ""
     other_config: dict[str, str] = dataclasses.field(default_factory=dict)
     options: dict[str, str] = dataclasses.field(default_factory=dict)
+    ingress_policing_rate: int = 0
+    ingress_policing_burst: int = 0
     #: The columns of the Port row that are set, as ovsdbapp returns them.
     port: dict[str, Any] = dataclasses.field(default_factory=dict)
 
