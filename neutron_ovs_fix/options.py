@@ -19,20 +19,13 @@ OPTIONS = [
         "has been deleted or unbound, and those of a local VLAN before another "
         "network gets it. Each flush walks the connection table.",
     ),
-    cfg.BoolOpt(
-        "flow_table",
-        default=True,
-        help="Keep a table of the flows that Neutron asks for, write only what has "
-        "changed, and replay it when ovs-vswitchd restarts. If false, Neutron writes "
-        "each flow in its own way, and flows are neither replayed nor healed.",
-    ),
     cfg.IntOpt(
         "heal_interval",
         default=60,
         min=0,
-        help="Seconds between two comparisons of the flow table with the switch. Flows "
-        "that something else has deleted, altered or added under the agent's cookie "
-        "are put right. 0 turns the comparison off.",
+        help="Flows that something else has deleted, altered or added under the "
+        "agent's cookie are put right as soon as the switch tells of a change, and at "
+        "the latest by a comparison after this many seconds. 0 turns both off.",
     ),
     cfg.StrOpt(
         "metrics_file",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import time
 from typing import Any
 
@@ -15,9 +16,10 @@ from oslo_log import log as logging
 from neutron_ovs_fix import background, options, stock
 from neutron_ovs_fix.agent import assembly, bridge, compat, footprint, owners, seams
 from neutron_ovs_fix.agent.compat import StockAgent
+from neutron_ovs_fix.agent.l2population import Entries
 from neutron_ovs_fix.agent.repairs import Repairs
 from neutron_ovs_fix.agent.sweep import Stage
-from neutron_ovs_fix.agent.tunnels import Tunnels
+from neutron_ovs_fix.agent.tunnels import Tunnels, stop_flooding
 from neutron_ovs_fix.core.ledger import Need
 from neutron_ovs_fix.switch.writer import Writer
 
@@ -39,9 +41,13 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         # Neutron's __init__ sets up the bridges, and starts its workers and its state
         # reports. So these have to come before it.
         footprint.quieten_idle_workers()
+        footprint.shorten_privsep_log()
+        interval, clock = conf.AGENT.polling_interval, time.monotonic
         self._repairs = Repairs(conf.host)
-        self._tunnels = Tunnels(time.monotonic)
-        writer = Writer() if conf.ovs_fix.flow_table else None
+        self._pushes = background.Backlog("carry out a push", interval, clock)
+        self._tunnels = Tunnels(self, self._pushes, clock)
+        self._entries = Entries(self, self._pushes)
+        writer = Writer(interval, clock)
         self._starting, self._handling_restart = True, False
         # Up to Neutron 24, __init__ looks up the global OVSNeutronAgent for its own
         # call to super(), so restore that meanwhile.
@@ -49,10 +55,10 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             classes = bridge.replace_classes(bridge_classes, writer)
             super().__init__(classes, ext_manager, conf, *args, **kwargs)
         seams.require_attributes(self)
-        early = assembly.Early(self._repairs, self._tunnels, writer)
-        self._reconciler, self._loop = assembly.assemble(
-            self, super(), early, time.monotonic
+        early = assembly.Early(
+            self._repairs, self._tunnels, self._entries, writer, self._pushes
         )
+        self._reconciler, self._loop = assembly.assemble(self, super(), early, clock)
         self._starting = False
 
     @staticmethod
@@ -71,20 +77,51 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         if self._starting or not self._loop.takes_as_echo(kwargs["port"]["id"]):
             super().port_update(context, **kwargs)
 
+    def network_update(self, context: Any, **kwargs: Any) -> None:
+        """Neutron asks the server here, and would not ask again."""
+        push = functools.partial(super().network_update, context, **kwargs)
+        self._pushes.run(("network", kwargs["network"]["id"]), push)
+
     def tunnel_update(self, context: Any, **kwargs: Any) -> None:
-        with self._tunnels.hearing():
-            super().tunnel_update(context, **kwargs)
+        if self.enable_tunneling:
+            push = functools.partial(super().tunnel_update, context, **kwargs)
+            self._tunnels.carry_out(kwargs.get("tunnel_ip", ""), push)
+
+    def tunnel_delete(self, context: Any, **kwargs: Any) -> None:
+        address, delete = kwargs.get("tunnel_ip", ""), super().tunnel_delete
+
+        def push() -> None:
+            self._tunnels.retire(kwargs.get("tunnel_type", ""), address)
+            delete(context, **kwargs)
+
+        if self.enable_tunneling:
+            self._tunnels.carry_out(address, push)
 
     def fdb_add(self, context: Any, fdb_entries: Any) -> None:
-        with self._tunnels.hearing():
-            super().fdb_add(context, fdb_entries)
+        push = functools.partial(super().fdb_add, context)
+        self._tunnels.carry_out_entries(push, fdb_entries)
+
+    def fdb_remove(self, context: Any, fdb_entries: Any) -> None:
+        push = functools.partial(super().fdb_remove, context)
+        self._tunnels.carry_out_entries(push, fdb_entries)
 
     def add_fdb_flow(
         self, br: Any, port_info: Any, remote_ip: str, lvm: Any, ofport: int
     ) -> None:
-        if port_info == constants.FLOODING_ENTRY:
-            self._tunnels.heard_of_flooding(lvm.vlan, ofport)
+        self._entries.heard(lvm, port_info, ofport, is_there=True)
+        self._tunnels.heard_of_flooding(lvm.vlan, ofport)
+        if port_info != constants.FLOODING_ENTRY and ofport not in lvm.tun_ofports:
+            # The server says so only for a host's first ports, by its own count.
+            super().add_fdb_flow(br, constants.FLOODING_ENTRY, remote_ip, lvm, ofport)
         super().add_fdb_flow(br, port_info, remote_ip, lvm, ofport)
+
+    def del_fdb_flow(
+        self, br: Any, port_info: Any, remote_ip: str, lvm: Any, ofport: int
+    ) -> None:
+        self._entries.heard(lvm, port_info, ofport, is_there=False)
+        if port_info == constants.FLOODING_ENTRY:
+            stop_flooding(self, lvm, {ofport})
+        super().del_fdb_flow(br, port_info, remote_ip, lvm, ofport)
 
     # The switch has lost flows
 
@@ -99,15 +136,17 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self.int_br.before_first_flow = None
 
     def _handle_ovs_restart(self, polling_manager: Any) -> None:
-        if self._loop.replays():
-            return
-        self._loop.guard(self._reconciler.flows_lost)
-        self._handling_restart = True
         # Given the polling manager, Neutron would restart ovsdb-client to hear of all
         # rows again. The ledger has no need of that, and guests are waiting.
-        super()._handle_ovs_restart(None)
+        neutron = functools.partial(super()._handle_ovs_restart, None)
+
+        def set_bridges_up() -> None:
+            neutron()
+            compat.restore_qos_flow(self)
+
+        self._handling_restart = True
+        self._loop.recover(set_bridges_up)
         self._handling_restart = False
-        compat.restore_qos_flow(self)
 
     def _reconfigure_physical_bridges(self, bridges: list[str]) -> Any:
         self._loop.guard(lambda: self._loop.bridges_made_anew(bridges))
@@ -128,13 +167,20 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     def check_ovs_status(self) -> Any:
         status = super().check_ovs_status()
         self._loop.has_switch = status != compat.CONSTANTS.OVS_DEAD
-        return status
+        is_unfinished = self._loop.has_switch and self._loop.is_recovering
+        return compat.CONSTANTS.OVS_RESTARTED if is_unfinished else status
 
     def tunnel_sync(self) -> Any:
         if self._loop.is_replaying:
             return True  # Guests wait for this iteration, so do it in the next.
         must_retry = super().tunnel_sync()
         self._reconciler.sweep.knows_tunnels = not must_retry
+        unmade = () if self.l2_pop else list(self.tun_br.unmade_tunnels)
+        for address, kind in itertools.product(unmade, self.tunnel_types):
+            again = functools.partial(
+                self.tunnel_update, self.context, tunnel_ip=address, tunnel_type=kind
+            )
+            self._pushes.add(("tunnel", address), again)
         return must_retry
 
     def _agent_has_updates(self, polling_manager: Any) -> bool:
@@ -183,7 +229,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         """Do nothing. From 21 on, Neutron opens the row here, before its filter."""
 
     def _bind_devices(self, need_binding_ports: list[Any]) -> Any:
-        if self.prevent_arp_spoofing and self.conf.ovs_fix.flow_table:
+        if self.prevent_arp_spoofing:
             # Neutron asks for these flows below. By then the rows are open, and the
             # bundle has yet to be sent.
             for details in need_binding_ports:

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any, Callable, NamedTuple
 
 from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_agent_extension_api
 
+from neutron_ovs_fix import background
 from neutron_ovs_fix.agent import compat, footprint
 from neutron_ovs_fix.agent.cache import Cache, Details
 from neutron_ovs_fix.agent.connections import Connections
 from neutron_ovs_fix.agent.dvr import DvrClient
 from neutron_ovs_fix.agent.extensions import Extensions
 from neutron_ovs_fix.agent.failures import Failures
-from neutron_ovs_fix.agent.filters import Filters, RemoteGroups
+from neutron_ovs_fix.agent.filters import Filters
 from neutron_ovs_fix.agent.firewall import Firewall
-from neutron_ovs_fix.agent.flows import Flows, NeutronsOwnWay, ThroughTheWriter
+from neutron_ovs_fix.agent.flows import Flows
+from neutron_ovs_fix.agent.l2population import Entries
 from neutron_ovs_fix.agent.loop import Loop, Upkeep
 from neutron_ovs_fix.agent.questions import Questions
 from neutron_ovs_fix.agent.reconciler import Reconciler
+from neutron_ovs_fix.agent.remote_groups import RemoteGroups
 from neutron_ovs_fix.agent.repairs import Repairs
 from neutron_ovs_fix.agent.replay import Replay
 from neutron_ovs_fix.agent.routing import Routing
+from neutron_ovs_fix.agent.safeguard import Safeguard
 from neutron_ovs_fix.agent.server import LoopClient
 from neutron_ovs_fix.agent.status import Reporter, StatusWatch
 from neutron_ovs_fix.agent.sweep import Sweep
@@ -29,13 +34,16 @@ from neutron_ovs_fix.agent.tags import Tags
 from neutron_ovs_fix.agent.tunnels import Tunnels
 from neutron_ovs_fix.agent.vlans import Vlans
 from neutron_ovs_fix.agent.wiring import Adapters, Wiring
-from neutron_ovs_fix.core.ledger import Ledger
+from neutron_ovs_fix.core.backoff import Backoff
+from neutron_ovs_fix.core.ledger import QUICK_TRIES, Ledger
 from neutron_ovs_fix.core.pacer import Pacer
 from neutron_ovs_fix.core.reading import Reading
 from neutron_ovs_fix.core.trunks import Trunks
 from neutron_ovs_fix.switch import conntrack, fence
+from neutron_ovs_fix.switch.bridge import SwitchAway
 from neutron_ovs_fix.switch.healer import Healer
 from neutron_ovs_fix.switch.replica import Replica
+from neutron_ovs_fix.switch.watch import Watch
 from neutron_ovs_fix.switch.writer import Writer
 
 
@@ -44,7 +52,10 @@ class Early(NamedTuple):
 
     repairs: Repairs
     tunnels: Tunnels
-    writer: Writer | None
+    entries: Entries
+    writer: Writer
+    #: The pushes that could not be carried out.
+    pushes: background.Backlog
 
 
 def assemble(
@@ -56,19 +67,36 @@ def assemble(
     replica = Replica(agent.ovs.ovsdb, bridge.br_name, pacer.hurry, pacer.nudge)
     compat.on_switch_connection(bridge, pacer.hurry)
     firewall = Firewall(agent.sg_agent, bridge)
-    earlier_run = bridge.flows.dump() if early.writer else []
-    flows = _flows(agent, firewall, early.writer, earlier_run)
-    ledger = Ledger(interval, _starts_together(firewall, early.writer))
+    earlier_run: list[str] = []
+    starts_together = True
+    with contextlib.suppress(SwitchAway):
+        earlier_run = bridge.flows.dump()
+        # A remote group's flows can then serve old and new filters at once.
+        starts_together = not (
+            firewall.uses_flows and compat.numbers_conjunctions_anew()
+        )
+    flows = _flows(
+        agent, firewall, early.writer, [] if starts_together else earlier_run
+    )
+    ledger = Ledger(interval, starts_together)
+    pulls = background.Backlog("renew a QoS policy", interval, clock)
+    flushes = background.Backlog("flush connections", interval, clock)
     seated: dict[str, Details] = {}
     questions = Questions(clock, pacer.hurry)
     failures = Failures(bridge)
     extensions = Extensions(
-        agent.ext_manager, agent.context, failures, flows, bridge.write_held_notes
+        agent.ext_manager,
+        agent.context,
+        failures,
+        flows,
+        bridge.write_held_notes,
+        pulls,
     )
     cache = Cache(agent, questions, extensions.prepare)
     reporter = Reporter(agent, cache, interval, clock)
     watch = StatusWatch(agent, cache, reporter, interval, clock)
-    connections = Connections(_conntrack(agent, firewall), cache)
+    connections = Connections(_conntrack(agent, firewall), cache, flushes)
+    safeguard = Safeguard(ledger, flows, reporter)
     neutron = Adapters(
         client=LoopClient(agent.plugin_rpc, questions),
         firewall=firewall,
@@ -88,6 +116,8 @@ def assemble(
         # Neutron's main() logs this, adds "agent terminated!", and exits 1.
         raise RuntimeError("OVSDB was lost while the agent started:")
     _adopt_rows(reading, fence.read_tagging(bridge), ledger, neutron.vlans)
+    for port_id in ledger.ports:
+        cache.plugged(port_id, False, clock())
     fence_bridge = ovs_agent_extension_api.OVSCookieBridge(bridge)
     fence_bridge.defers_deletes = True
     drop_flows = fence.DropFlows(fence_bridge)
@@ -109,6 +139,7 @@ def assemble(
         reporter,
         watch,
         flows,
+        safeguard,
         early.tunnels,
         earlier_run,
     )
@@ -127,54 +158,63 @@ def assemble(
         reading=Reading({}, {}, {}),
         is_hurried=lambda: agent.conf.ovs_fix.wake_on_change and pacer.is_hurried(),
     )
-    upkeep = _upkeep(agent, early, reconciler, seated)
+    review = functools.partial(early.entries.review, cache, seated, early.tunnels)
+    upkeep = Upkeep(
+        tags=Tags(
+            bridge, ledger, neutron.vlans.vlan_of, reporter, early.repairs, safeguard
+        ),
+        safeguard=safeguard,
+        replay=Replay(agent, early.writer, ledger, seated, extensions, reporter),
+        backlogs=(early.pushes, pulls, flushes),
+        review_entries=review if agent.l2_pop else None,
+        healer=_healer(agent, early, clock),
+        metrics=_metrics(agent, early, reconciler),
+    )
     return reconciler, Loop(agent, reconciler, replica, pacer, early.repairs, upkeep)
 
 
 def _flows(
-    agent: Any, firewall: Firewall, writer: Writer | None, earlier_run: list[str]
+    agent: Any, firewall: Firewall, writer: Writer, earlier_run: list[str]
 ) -> Flows:
-    if not writer:
-        return NeutronsOwnWay()
     driver, filters = agent.sg_agent.firewall, None
     if firewall.uses_flows:
-        earlier = earlier_run if compat.numbers_conjunctions_anew() else []
-        filters = Filters(driver, writer, RemoteGroups(driver, writer, earlier))
-    return ThroughTheWriter(writer, filters, Routing(agent.dvr_agent, writer))
+        filters = Filters(driver, writer, RemoteGroups(driver, writer, earlier_run))
+    return Flows(writer, agent.int_br.flows, filters, Routing(agent.dvr_agent, writer))
 
 
-def _starts_together(firewall: Firewall, writer: Writer | None) -> bool:
-    """With the table, a remote group's flows can serve old and new filters at once."""
-    return not (writer and firewall.uses_flows and compat.numbers_conjunctions_anew())
+def _healer(agent: Any, early: Early, clock: Callable[[], float]) -> Healer | None:
+    interval, every = (
+        agent.conf.AGENT.polling_interval,
+        agent.conf.ovs_fix.heal_interval,
+    )
+    if not every:
+        return None
+    return Healer(
+        writer=early.writer,
+        interval=every,
+        watch=lambda bridge: Watch(bridge, compat.spawn_as_root, interval),
+        backoff=Backoff(min(every, QUICK_TRIES * interval)),
+        cookies_of=functools.partial(_reserved_cookies, agent),
+        canary_table=compat.CONSTANTS.CANARY_TABLE,
+        record=early.repairs.record_flows,
+        clock=clock,
+        afterwards=footprint.return_free_memory,
+    )
 
 
-def _upkeep(
-    agent: Any, early: Early, reconciler: Reconciler, seated: dict[str, Details]
-) -> Upkeep:
-    ledger, reporter, clock = reconciler.ledger, reconciler.reporter, reconciler.clock
-    neutron, options = reconciler.neutron, agent.conf.ovs_fix
-    replay = healer = metrics = None
-    if early.writer:
-        replay = Replay(
-            agent, early.writer, ledger, seated, neutron.extensions, reporter
-        )
-        healer = Healer(
-            early.writer,
-            options.heal_interval,
-            functools.partial(_reserved_cookies, agent),
-            compat.CONSTANTS.CANARY_TABLE,
-            early.repairs.record_flows,
-            clock,
-            footprint.return_free_memory,
-        )
-    if options.metrics_file:
-        # Only now is prometheus_client needed, which Neutron does not bring.
-        from neutron_ovs_fix.agent.metrics import Metrics
+def _metrics(agent: Any, early: Early, reconciler: Reconciler) -> Any:
+    if not agent.conf.ovs_fix.metrics_file:
+        return None
+    # Only now is prometheus_client needed, which Neutron does not bring.
+    from neutron_ovs_fix.agent.metrics import Metrics
 
-        counts = early.repairs.counts
-        metrics = Metrics(options.metrics_file, ledger, reporter, counts, clock())
-    tags = Tags(agent.int_br, ledger, neutron.vlans.vlan_of, reporter, early.repairs)
-    return Upkeep(tags, replay, healer, metrics)
+    return Metrics(
+        agent.conf.ovs_fix.metrics_file,
+        reconciler.ledger,
+        reconciler.reporter,
+        early.repairs.counts,
+        reconciler.clock(),
+    )
 
 
 def _reserved_cookies(agent: Any, name: str) -> set[int]:
@@ -216,9 +256,10 @@ def close_rows_on_an_empty_switch(bridge: Any) -> None:
     That is so after ovs-vswitchd or the host has restarted while no agent ran. Router
     and DHCP ports are internal ports, and never have a filter.
     """
-    # An agent that was killed at the beginning of a replay has left just the canary.
-    tables = compat.CONSTANTS.CANARY_TABLE, compat.CONSTANTS.DROPPED_TRAFFIC_TABLE
-    if all(map(bridge.dump_flows, tables)):
+    # An agent that was killed in a replay has left the canary, but table 0 is empty.
+    has_canary = bridge.dump_flows(compat.CONSTANTS.CANARY_TABLE)
+    first_table = bridge.dump_flows(compat.CONSTANTS.LOCAL_SWITCHING)
+    if has_canary and any(flow.priority == 0 for flow in first_table):
         return
     tagging = fence.read_tagging(bridge)
     rows = bridge.get_ports_attributes(

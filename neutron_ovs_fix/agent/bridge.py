@@ -49,6 +49,32 @@ class PhysicalBridge(Recording, br_phys.OVSPhysicalBridge):
 class TunnelBridge(Recording, br_tun.OVSTunnelBridge):
     _send_msg_retry = staticmethod(_send_once)
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        #: The remote addresses of the tunnels that could not be made.
+        self.unmade_tunnels: set[str] = set()
+        #: The ports that another program than the agent had a flow for at the start.
+        self.foreign_ofports: set[int] = set()
+
+    def setup_default_table(self, *args: Any, **kwargs: Any) -> None:
+        """This replaces the flow that shows which cookie the earlier run had."""
+        flows = self.dump_flows(0)
+        earlier = {flow.cookie for flow in flows if flow.priority == 0}
+        self.foreign_ofports = {
+            flow.match.get("in_port") for flow in flows if flow.cookie not in earlier
+        }
+        super().setup_default_table(*args, **kwargs)
+
+    def add_tunnel_port(
+        self, port_name: str, remote_ip: str, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Neutron only logs a failure, and never tries again."""
+        self.unmade_tunnels.add(remote_ip)
+        ofport = super().add_tunnel_port(port_name, remote_ip, *args, **kwargs)
+        if ofport != ovs_lib.INVALID_OFPORT:
+            self.unmade_tunnels.discard(remote_ip)
+        return ofport
+
 
 class IntegrationBridge(Recording, br_int.OVSIntegrationBridge):
     _send_msg_retry = staticmethod(_send_once)
@@ -60,8 +86,7 @@ class IntegrationBridge(Recording, br_int.OVSIntegrationBridge):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        #: How many times ovs-ofctl has failed to add flows.
-        self.rejections = 0
+        self.closed_tag = fence.CLOSED if compat.opens_a_trunk() else fence.UNTAGGED
         self.needs_sweep = True
         self.before_first_flow: Callable[[], None] | None = None
         self._spare_cookies: list[int] = []
@@ -213,22 +238,14 @@ class IntegrationBridge(Recording, br_int.OVSIntegrationBridge):
             raise RuntimeError("The port lost its ofport while its QoS was set up")
         super().install_dscp_marking_rule(port, dscp_mark)
 
-    def run_ofctl(self, cmd: str, *args: Any, **kwargs: Any) -> Any:
-        """Neutron only logs a failure, and would open a port that has no filter."""
-        output = super().run_ofctl(cmd, *args, **kwargs)
-        if output is None and cmd == "add-flows":
-            self.rejections += 1
-        return output
-
     def request_cookie(self) -> Any:
         spare = self._spare_cookies
         return spare.pop() if spare else super().request_cookie()
 
     def unset_cookie(self, cookie: int) -> None:
-        """Keep the cookie reserved, and hand it out again.
+        """Hand the cookie out again, since the table remembers each that it has seen.
 
-        The firewall gives its cookie up after each update, although flows for a remote
-        group's members keep it. A sweep would take those for an earlier run's.
+        The log extension takes new ones whenever a port is wired.
         """
         self._spare_cookies.append(cookie)
 
@@ -243,9 +260,7 @@ class IntegrationBridge(Recording, br_int.OVSIntegrationBridge):
         self._send_msg(parser.OFPExperimenter(datapath, vendor, kind, body))
 
 
-def replace_classes(
-    stock_classes: dict[str, Any], writer: Writer | None = None
-) -> dict[str, Any]:
+def replace_classes(stock_classes: dict[str, Any], writer: Writer) -> dict[str, Any]:
     """Ours in place of Neutron's, with the arguments that Neutron has bound to each."""
     ours = {
         "br_int": IntegrationBridge,

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import uuid
 from typing import Any, Callable, Dict, Iterator
 
 import oslo_messaging
@@ -18,7 +17,7 @@ from oslo_log import log as logging
 from neutron_ovs_fix import background
 from neutron_ovs_fix.agent import compat
 from neutron_ovs_fix.agent.members import Members
-from neutron_ovs_fix.agent.questions import SILENCE, NotYet, Questions
+from neutron_ovs_fix.agent.questions import PATIENCE, SILENCE, NotYet, Questions
 from neutron_ovs_fix.core.ledger import Verdict
 
 LOG = logging.getLogger(__name__)
@@ -29,6 +28,10 @@ Details = Dict[str, Any]
 PORTS_IN_A_CALL = 100
 
 
+class ServerError(Exception):
+    """The server has answered with an error, which says nothing about any port."""
+
+
 def _segments(port: Any) -> list[Any]:
     """What matters in the binding levels, which differ in nearly every push."""
     fields = ("id", "network_type", "physical_network", "segmentation_id")
@@ -36,6 +39,14 @@ def _segments(port: Any) -> list[Any]:
         (level.host, [getattr(level.segment, field, None) for field in fields])
         for level in port.binding_levels or ()
     ]
+
+
+def is_migrating(port: Any) -> bool:
+    """A second binding proves no migration: no push says that it has been deleted."""
+    return any(
+        binding.status == "ACTIVE" and "migrating_to" in (binding.profile or {})
+        for binding in getattr(port, "bindings", ())
+    )
 
 
 class Cache:
@@ -57,6 +68,10 @@ class Cache:
         #: Those of them that pass traffic meanwhile, on an earlier run's flows.
         self._put_off: set[str] = set()
         self._was_answered = True
+        #: The ports that have had a device here. For those that have one again, the
+        #: time until which they wait for the server to confirm what is cached.
+        self._plugged_before: set[str] = set()
+        self._unconfirmed: dict[str, float] = {}
         self._errors: dict[str, Exception] = {}
         #: A call for many ports has timed out, perhaps because of its size.
         self._is_in_trouble = False
@@ -68,7 +83,7 @@ class Cache:
         # are never queried again, so the port would drop out of them for good.
         self._cache.record_resource_remove = lambda *_args: None
         self._compare = self._cache._get_changed_fields
-        self._members = Members(self._groups_rpc)
+        self._members = Members(self._groups_rpc, agent.sg_agent.firewall)
         self._cache._get_changed_fields = self._note_change
 
     def _note_change(self, old: Any, new: Any) -> Any:
@@ -76,6 +91,7 @@ class Cache:
         self._members.note_change(changed)
         is_echo = (
             changed - {"binding_levels"} == {"status"}
+            and new.obj_name() == "Port"
             and new.status == "ACTIVE"
             and _segments(old) == _segments(new)
         )
@@ -94,7 +110,12 @@ class Cache:
     def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if getattr(self._caller, "offline", False):
             raise NotYet
-        return self._questions.ask(function, *args, **kwargs)
+        try:
+            return self._questions.ask(function, *args, **kwargs)
+        except (NotYet, *SILENCE):
+            raise
+        except Exception as error:
+            raise ServerError(repr(error)) from error
 
     @contextlib.contextmanager
     def _offline(self) -> Iterator[None]:
@@ -154,13 +175,16 @@ class Cache:
         error = self._errors.pop(port_id, None)
         if not getattr(self.port(port_id), "admin_state_up", True):
             return Verdict.CLOSED, {}  # Whatever else is missing or fails.
+        if port_id in self._unconfirmed:
+            return Verdict.WAITING, {}
         # Even an error other than a miss gets a second try, since Neutron's lookups
         # raise when a push changes the cache under them.
         with contextlib.suppress(Exception), self._offline():
             return self._look_up(port_id, groups_seen)
         if error:
             LOG.error("Cannot look port %s up: %r", port_id, error)
-            return Verdict.FAILED, {}
+            is_remote = isinstance(error, ServerError)
+            return Verdict.ERROR if is_remote else Verdict.FAILED, {}
         self.fetch(port_id)
         return Verdict.WAITING, {}
 
@@ -217,18 +241,37 @@ class Cache:
         with self._lock:
             self._wanted[port_id] = self._wanted.get(port_id) or even_if_cached
 
+    def plugged(self, port_id: str, is_closed: bool, now: float) -> None:
+        """Stock asks anew for a port that returns, which makes up for a lost push.
+
+        A closed port waits for the answer, but only briefly: the server may be away.
+        """
+        if port_id in self._plugged_before and self.port(port_id):
+            self.fetch(port_id, even_if_cached=True)
+            if is_closed and self._was_answered:
+                self._unconfirmed[port_id] = now + PATIENCE
+        self._plugged_before.add(port_id)
+
+    def lose_patience(self, now: float) -> bool:
+        """True if a port is now to be judged by the cache alone."""
+        overdue = [id_ for id_, at in list(self._unconfirmed.items()) if at <= now]
+        for port_id in overdue:
+            self._unconfirmed.pop(port_id, None)
+        return bool(overdue)
+
     def put_off(self, port_id: str) -> None:
         """Let the other ports that are asked for be looked up, and wired, first."""
         with self._lock:
             self._put_off.add(port_id)
 
     def send(self) -> None:
-        """Start on all that has been asked for."""
+        """Start on all that is wanted. Each iteration calls this, so it is retried."""
         if self._wanted:
             self._worker.run_soon()
 
     def forget(self, port_id: str) -> None:
         self._errors.pop(port_id, None)
+        self._plugged_before -= {i for i in self._plugged_before if self.is_deleted(i)}
         with self._lock:
             self._wanted.pop(port_id, None)
 
@@ -236,9 +279,16 @@ class Cache:
         """Have the port in the cache. This may wait for the server."""
         self._cache.get_resource_by_id("Port", port_id)
 
+    def ports_of_network(self, network_id: str) -> list[Any]:
+        """As the server has them now. This waits for it, and caches nothing."""
+        query = {"network_id": (network_id,)}
+        return list(self.bulk_pull(self._context, "Port", filter_kwargs=query))
+
     # The worker
 
     def _fetch_all(self) -> None:
+        if not self._wanted:
+            return
         answered = False
         try:
             with self._lock:
@@ -249,8 +299,8 @@ class Cache:
             if self._was_answered and 0 < len(first) < len(wanted):
                 self._fetch_these({id_: wanted.pop(id_) for id_ in first})
                 self._questions.ended(answered=True)
-            self._fetch_these(wanted)
-            answered, self._is_in_trouble = True, False
+            answered = self._fetch_these(wanted)
+            self._is_in_trouble = False
         except oslo_messaging.MessagingException as error:
             LOG.warning(
                 "The server does not answer, so %d ports wait for it: %r",
@@ -259,63 +309,72 @@ class Cache:
             )
         finally:
             self._was_answered = answered
+            if not answered:
+                self._unconfirmed.clear()
             self._questions.ended(answered)
 
-    def _fetch_these(self, wanted: dict[str, bool]) -> None:
+    def _fetch_these(self, wanted: dict[str, bool]) -> bool:
+        """False if the server could not confirm a cached port, which stays wanted."""
         groups_seen: set[Any] = set()
-        self._load_together([id_ for id_ in wanted if not self.port(id_)])
+        pulled = self._pull_together(
+            [id_ for id_, again in wanted.items() if again or not self.port(id_)]
+        )
+        is_whole = True
         for port_id, even_if_cached in wanted.items():
             with self._lock:
                 # If this lookup times out, the next pass begins with another.
                 if port_id not in self._wanted:
                     continue
                 self._wanted[port_id] = self._wanted.pop(port_id)
-            self._fetch(port_id, even_if_cached, groups_seen)
+            if even_if_cached and port_id not in pulled:
+                try:
+                    self._pull([port_id])
+                except ServerError as error:
+                    LOG.warning("Cannot confirm port %s: %s", port_id, error)
+                    is_whole = False
+                    continue
+            self._fetch(port_id, groups_seen)
             with self._lock:
                 if self._wanted.get(port_id) == even_if_cached:
                     del self._wanted[port_id]
+        return is_whole
 
-    def _load_together(self, port_ids: list[str]) -> None:
+    def _pull_together(self, port_ids: list[str]) -> set[str]:
         """Neutron would ask for each port by itself, and so do we if this fails."""
+        pulled: set[str] = set()
         if len(port_ids) < 2 or self._is_in_trouble:
-            return
+            return pulled
         self._is_in_trouble = True
         for start in range(0, len(port_ids), PORTS_IN_A_CALL):
-            some = tuple(port_ids[start : start + PORTS_IN_A_CALL])
+            some = port_ids[start : start + PORTS_IN_A_CALL]
+            with contextlib.suppress(ServerError):
+                self._pull(some)
+                pulled.update(some)
+        self._is_in_trouble = False
+        return pulled
+
+    def _pull(self, port_ids: list[str]) -> None:
+        """Take what the server says of these ports as if it had pushed that."""
+        cached = set(filter(self.port, port_ids))
+        query = {"id": tuple(port_ids)}
+        for port in self.bulk_pull(self._context, "Port", filter_kwargs=query):
+            self._cache.record_resource_update(self._context, "Port", port)
+            cached.discard(port.id)
+        for port_id in cached:
+            self._cache.record_resource_delete(self._context, "Port", port_id)
+        for port_id in port_ids:
+            self._unconfirmed.pop(port_id, None)
+
+    def _fetch(self, port_id: str, seen: set[Any]) -> None:
+        """Neutron's lookups also raise when a push changes the cache under them."""
+        for is_last_try in False, True:
             try:
-                self._cache.get_resources("Port", {"id": some})
+                self.load(port_id)
+                self._look_up_groups(port_id, seen)
+                self._look_up(port_id, seen)
+                return
             except SILENCE:
                 raise
-            except Exception:
-                LOG.debug("Looking the ports up one by one", exc_info=True)
-        self._is_in_trouble = False
-
-    def _fetch(self, port_id: str, even_if_cached: bool, seen: set[Any]) -> None:
-        def look_up() -> None:
-            if even_if_cached:
-                for port in self._pull_port(port_id):
-                    self._cache.record_resource_update(self._context, "Port", port)
-            self.load(port_id)
-            self._look_up_groups(port_id, seen)
-            self._look_up(port_id, seen)
-
-        try:
-            look_up()
-            return
-        except SILENCE:
-            raise
-        except oslo_messaging.MessagingException:
-            # It is this port's own fault only if the server can answer for another.
-            self._pull_port(str(uuid.uuid4()))
-        except Exception:
-            LOG.debug("Looking port %s up once more", port_id, exc_info=True)
-        try:
-            look_up()
-        except SILENCE:
-            raise
-        except Exception as error:
-            self._errors[port_id] = error
-
-    def _pull_port(self, port_id: str) -> Any:
-        query = {"id": (port_id,)}
-        return self._puller.bulk_pull(self._context, "Port", filter_kwargs=query)
+            except Exception as error:
+                if is_last_try:
+                    self._errors[port_id] = error

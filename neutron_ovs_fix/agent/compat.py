@@ -154,9 +154,21 @@ def local_vlan(vlan_manager: Any, network_id: str, segmentation_id: Any) -> Any:
     return found.get(segmentation_id) if isinstance(found, dict) else found
 
 
-def local_vlans(vlan_manager: Any) -> Iterator[Any]:
-    for found in list(vlan_manager.mapping.values()):
-        yield from found.values() if isinstance(found, dict) else [found]
+def local_vlans(vlan_manager: Any) -> Iterator[tuple[str, Any]]:
+    """Each mapping, after its network's id."""
+    for network_id, found in list(vlan_manager.mapping.items()):
+        for mapping in list(found.values()) if isinstance(found, dict) else [found]:
+            yield network_id, mapping
+
+
+def opens_a_trunk() -> bool:
+    """Does stock undo a fence's vlan_mode? Before 21, only a few late releases do."""
+    return hasattr(StockAgent, "_set_port_vlan")
+
+
+def reports_a_migrating_port() -> bool:
+    """Does stock report a wired port that is updated while it has a second binding?"""
+    return stock.major_release() < 29
 
 
 def publish_ovsdb_events(agent: Any, ovsdb_events: dict[str, Any]) -> None:
@@ -167,6 +179,11 @@ def publish_ovsdb_events(agent: Any, ovsdb_events: dict[str, Any]) -> None:
     else:
         payload = events.EventPayload(context=None, states=(ovsdb_events,))
         registry.publish(*where, payload=payload)
+
+
+def spawn_as_root(command: list[str]) -> Any:
+    """Through rootwrap, since privsep gives the output only when a program ends."""
+    return utils.create_process(command, run_as_root=True)[0]
 
 
 def run_conntrack(command: list[str]) -> None:

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 from typing import Callable, Iterable
 
 import netaddr
-from oslo_log import log as logging
 
 from neutron_ovs_fix import background
 from neutron_ovs_fix.agent.cache import Cache
 from neutron_ovs_fix.switch.conntrack import Conntrack
 
-LOG = logging.getLogger(__name__)
-
 
 class Connections:
-    def __init__(self, conntrack: Conntrack | None, cache: Cache) -> None:
+    def __init__(
+        self, conntrack: Conntrack | None, cache: Cache, backlog: background.Backlog
+    ) -> None:
         """Without a `conntrack`, nothing is flushed."""
-        self._conntrack, self._cache = conntrack, cache
-        self._jobs: collections.deque[Callable[[], None]] = collections.deque()
-        self._worker = background.Worker(self._run_jobs)
+        self._conntrack, self._cache, self._backlog = conntrack, cache, backlog
+        #: The local VLANs that wait for a flush, each with what is to follow it.
+        self._unflushed: dict[int, Callable[[], None]] = {}
 
     def flush_port(
         self, port_id: str, network_id: str, vlan: int, addresses: Iterable[str]
@@ -33,13 +31,30 @@ class Connections:
                     conntrack.flush_address(vlan, address)
 
         if self._conntrack:
-            self._add(functools.partial(flush, self._conntrack))
+            self._backlog.add(
+                (vlan, port_id), functools.partial(flush, self._conntrack)
+            )
 
     def flush_vlan(self, vlan: int, then: Callable[[], None]) -> None:
-        if self._conntrack:
-            self._add(functools.partial(self._conntrack.flush_zone, vlan), then)
-        else:
+        def flush(conntrack: Conntrack) -> None:
+            conntrack.flush_zone(vlan)
+            self._unflushed.pop(vlan, lambda: None)()
+
+        if not self._conntrack:
             then()
+            return
+        # A port's flush that has failed must not meet the VLAN's next network.
+        for key in self._backlog:
+            if key[0] == vlan:
+                self._backlog.discard(key)
+        self._unflushed[vlan] = then
+        self._backlog.add((vlan, ""), functools.partial(flush, self._conntrack))
+
+    def give_up_on_a_vlan(self) -> None:
+        """No other is free. The one that has waited longest has fewest connections."""
+        for vlan in list(self._unflushed)[:1]:
+            self._backlog.discard((vlan, ""))
+            self._unflushed.pop(vlan, lambda: None)()
 
     def _used_by_others(self, port_id: str, network_id: str) -> netaddr.IPSet:
         """Flushing such an address would break another guest's connections."""
@@ -54,16 +69,3 @@ class Connections:
             for entry in (*port.fixed_ips, *port.allowed_address_pairs):
                 used.append(str(entry.ip_address))
         return netaddr.IPSet(used)
-
-    def _add(self, *jobs: Callable[[], None]) -> None:
-        self._jobs.extend(jobs)
-        self._worker.run_soon()
-
-    def _run_jobs(self) -> None:
-        while self._jobs:
-            try:
-                self._jobs.popleft()()
-            except Exception as error:
-                LOG.warning(
-                    "Could not flush connections, which will time out: %r", error
-                )

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Callable, Iterable
 
+from neutron_ovs_fix import background
 from neutron_ovs_fix.agent import compat, owners
 from neutron_ovs_fix.agent.cache import Details
 from neutron_ovs_fix.agent.failures import Failures
 from neutron_ovs_fix.agent.flows import Flows
+from neutron_ovs_fix.agent.local_ips import LocalIps
 from neutron_ovs_fix.agent.policies import Policies
 
 
@@ -22,19 +24,30 @@ class Extensions:
         failures: Failures,
         flows: Flows,
         write_held_notes: Callable[[], None],
+        backlog: background.Backlog,
     ) -> None:
         self._manager, self._context, self._failures = manager, context, failures
         self._flows, self._write_held_notes = flows, write_held_notes
         #: The extensions of which we do not know what they read, or keep on the switch.
         self.others: list[str] = [name for name in manager.names() if name != "qos"]
-        self._qos: Any = manager["qos"].obj if "qos" in manager.names() else None
-        self._policies = Policies(self._qos, context) if self._qos else None
-        self._qos_lost: set[str] = set()
+        #: One of them is not Neutron's own.
+        self.has_foreign = any(
+            not type(manager[name].obj).__module__.startswith("neutron.")
+            for name in self.others
+        )
+        self._qos, local_ip = map(self._find, ("qos", "local_ip"))
+        self._policies = Policies(self._qos, context, backlog) if self._qos else None
+        self._local_ips = LocalIps(local_ip) if local_ip else None
+        #: The ports that those two believe to be set up, although they may not be.
+        self._lost: set[str] = set()
         #: The keys of other_config that a teardown outdates. metadata_path frees a
         #: port's address, and would take it from the row again although another guest
         #: has it by then. The two would get each other's metadata.
         has_metadata = "metadata_path" in manager.names()
         self.notes_in_rows = ("provider_ip", "provider_mac") if has_metadata else ()
+
+    def _find(self, name: str) -> Any:
+        return self._manager[name].obj if name in self._manager.names() else None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._manager, name)
@@ -48,26 +61,29 @@ class Extensions:
         port_id, policy_id = details["port_id"], compat.qos_policy_id(details)
         if self.others or policy_id:
             self._write_held_notes()  # They may look for the local VLAN in the row.
-        with self._failures.catching(port_id), self._flows.on_behalf_of(
-            owners.port(port_id)
-        ):
+        owner = owners.extension_of(port_id)
+        with self._failures.catching(port_id), self._flows.on_behalf_of(owner):
+            is_lost = port_id in self._lost
+            self._lost.add(port_id)
+            if self._local_ips and is_lost:
+                self._local_ips.release(port_id)
             if self._policies:
                 # QoS would do this too, but drop a policy that a parked port needs.
                 loses_policy = not policy_id and self._policies.is_applied(details)
-                if loses_policy or port_id in self._qos_lost:
+                if loses_policy or is_lost:
                     with self._policies.keeping(details):
                         known = details if loses_policy else {"port_id": port_id}
                         self._qos.delete_port(context, known)
-                    self._qos_lost.discard(port_id)
                 self._policies.renew(policy_id)
             self._manager.handle_port(context, details)
+            self._lost.remove(port_id)
 
     def ports_with_a_policy(self) -> set[str]:
         return self._policies.ports() if self._policies else set()
 
     def flows_lost(self, port_ids: Iterable[str]) -> None:
         """QoS does nothing for a port that it believes to be set up, so undo that."""
-        self._qos_lost = set(port_ids)
+        self._lost.update(port_ids)
 
     def delete_port(self, context: Any, details: Details) -> None:
         policies = self._policies
@@ -79,6 +95,6 @@ class Extensions:
         self.delete_port(self._context, {"port_id": port_id})
 
     def forget(self, port_id: str) -> None:
-        self._qos_lost.discard(port_id)
+        self._lost.discard(port_id)
         if self._policies:
             self._policies.forget(port_id)

@@ -9,7 +9,7 @@ from ovsdbapp import exceptions as ovsdb_exceptions
 
 from neutron_ovs_fix.agent.compat import CONSTANTS
 from neutron_ovs_fix.agent.questions import SILENCE, NotYet
-from neutron_ovs_fix.switch.writer import SwitchAway
+from neutron_ovs_fix.switch.bridge import SwitchAway
 
 
 class Failures:

@@ -1,10 +1,15 @@
-"""CPU and memory that libraries spend for nothing. Neither step is needed to run."""
+"""CPU, memory and disk that libraries spend for nothing. No step is needed to run."""
 
 import contextlib
 import ctypes
+import logging
+
+from oslo_log import log
 
 #: Seconds. An exit waits this long for the workers; a message wakes one at once.
 WORKER_POLL = 3
+#: Characters. A dump of a full host's flows has millions.
+LONGEST_DEBUG_LINE = 1000
 
 
 def quieten_idle_workers() -> None:
@@ -16,6 +21,22 @@ def quieten_idle_workers() -> None:
         from futurist import _thread
 
         _thread.ThreadWorker.MAX_IDLE_FOR = WORKER_POLL
+
+
+def shorten_privsep_log() -> None:
+    """With `debug`, privsep logs all that each ovs-ofctl has printed."""
+    log.getLogger("oslo_privsep.daemon").logger.addFilter(_shorten)
+
+
+def _shorten(record: logging.LogRecord) -> bool:
+    if record.levelno == logging.DEBUG:
+        message = record.getMessage()
+        if len(message) > LONGEST_DEBUG_LINE:
+            record.msg = (
+                f"{message[:LONGEST_DEBUG_LINE]}... ({len(message)} characters)"
+            )
+            record.args = ()
+    return True
 
 
 def return_free_memory() -> None:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import collections
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 
 from neutron_lib.callbacks import events, priority_group, registry
 from oslo_log import log as logging
 
+from neutron_ovs_fix import background
+from neutron_ovs_fix.agent import owners
 from neutron_ovs_fix.agent.reconciler import Reconciler
 from neutron_ovs_fix.agent.repairs import Repairs, StockView
 from neutron_ovs_fix.agent.replay import Replay
+from neutron_ovs_fix.agent.safeguard import Safeguard
+from neutron_ovs_fix.agent.sweep import Stage
 from neutron_ovs_fix.agent.tags import Tags
 from neutron_ovs_fix.core.ledger import Need, Refilter
 from neutron_ovs_fix.core.pacer import Pacer
 from neutron_ovs_fix.core.planner import Plan
 from neutron_ovs_fix.core.reading import Reading
 from neutron_ovs_fix.core.repairs import Suspects
+from neutron_ovs_fix.switch.bridge import SwitchAway
 from neutron_ovs_fix.switch.healer import Healer
 from neutron_ovs_fix.switch.replica import Replica
 
@@ -33,7 +38,10 @@ class Upkeep(NamedTuple):
     """What the loop attends to beside the ports. None if it is turned off."""
 
     tags: Tags
-    replay: Replay | None
+    safeguard: Safeguard
+    replay: Replay
+    backlogs: Sequence[background.Backlog]
+    review_entries: Callable[[], None] | None
     healer: Healer | None
     metrics: Metrics | None
 
@@ -61,7 +69,11 @@ class Loop:
         self._began_at = 0.0
         #: ovs-vswitchd answered at the beginning of this iteration.
         self.has_switch = True
-        self._busy = self._retagged = False
+        #: The switch has restarted, and its bridges are yet to be set up again.
+        self.is_recovering = False
+        self._filters_lost = self._has_given_up_replay = False
+        self._busy = self._must_mend = False
+        self._review_at = 0.0
         self._echoes: collections.deque[str] = collections.deque()
         #: The last iteration with work ended early, so the next one has work too.
         self._failed = False
@@ -107,35 +119,63 @@ class Loop:
 
     # One iteration
 
-    def replays(self) -> bool:
-        """The switch has restarted. False if its flows cannot come from memory."""
-        replay = self._upkeep.replay
-        return bool(replay and replay.begin(self._replica.read() is not None))
+    def recover(self, set_bridges_up: Callable[[], None]) -> None:
+        """The switch has restarted. Each iteration calls this until it succeeds."""
+        self.is_recovering = True
+        if self._replica.read() is None:
+            self._pacer.hurry()  # ovsdb-server has restarted too, and will soon answer.
+        else:
+            self.guard(lambda: self._recover(set_bridges_up))
+
+    def _recover(self, set_bridges_up: Callable[[], None]) -> None:
+        # Once a replay has written a part of the filters, the switch no longer tells.
+        self._filters_lost |= self._reconciler.neutron.firewall.has_lost_its_flows()
+        unfinished = "the last recovery was not finished"
+        try:
+            replays = self._upkeep.replay.begin(
+                unfinished if self._has_given_up_replay else None
+            )
+        except SwitchAway as error:
+            LOG.warning("The switch has gone again: %s", error)
+            return
+        if not replays:
+            self._has_given_up_replay = True
+            self._reconciler.flows_lost(self._filters_lost)
+            set_bridges_up()
+        self.is_recovering = self._filters_lost = self._has_given_up_replay = False
 
     def bridges_made_anew(self, names: list[str]) -> None:
         """Neutron is about to set up those of them that are its physical bridges."""
-        if self._upkeep.replay:
-            for name in set(names).intersection(self._agent.bridge_mappings.values()):
-                self._upkeep.replay.forget_lost_flows(name)
+        for name in set(names).intersection(self._agent.bridge_mappings.values()):
+            self._upkeep.replay.forget_lost_flows(name)
 
     @property
     def is_replaying(self) -> bool:
-        return bool(self._upkeep.replay and self._upkeep.replay.is_under_way)
+        return self.is_recovering or self._upkeep.replay.is_under_way
 
     def has_work(self, neutron_has_updates: bool) -> bool:
         self._began_at = self._clock()
         reading = self._replica.read()
         self._blindness.note(reading is None, self._began_at)
+        if self.is_recovering:
+            return False
         if reading is not None:
-            self.guard(lambda: self._check_tags(reading))
+            self.guard(lambda: self._look_for_damage(reading))
         has_work = self._reconciler.has_work(reading or self._reconciler.reading)
         if reading is None:
             return self._rules_have_changed()
-        return has_work or neutron_has_updates or self._failed or self._retagged
+        return has_work or neutron_has_updates or self._failed or self._must_mend
 
-    def _check_tags(self, reading: Reading) -> None:
+    def _look_for_damage(self, reading: Reading) -> None:
+        upkeep, now = self._upkeep, self._began_at
+        found = upkeep.safeguard.check(now)
+        while upkeep.healer and upkeep.healer.contested:
+            owner, pause = upkeep.healer.contested.popleft()
+            if owners.is_filter(owner):
+                reason = f"its filter does not last. It stays closed for {pause:.0f} s"
+                found |= upkeep.safeguard.close(owner.name, now + pause, reason)
         changed = self._replica.take_retagged()
-        self._retagged = self._upkeep.tags.check(changed, reading, self._began_at)
+        self._must_mend = upkeep.tags.check(changed, reading, now) or found
 
     def _rules_have_changed(self) -> bool:
         return self._agent.sg_agent.firewall_refresh_needed() or any(
@@ -150,7 +190,7 @@ class Loop:
         if resync:
             reconciler.resync()
         self._failed = False
-        self._reading = self._replica.read()
+        self._reading = None if self.is_recovering else self._replica.read()
         if self._reading is None:
             return
         moves = reconciler.observe(self._reading)
@@ -204,14 +244,16 @@ class Loop:
         """Every iteration ends here, even one without work or without a switch."""
         reconciler = self._reconciler
         self._plan = None
-        reading, (_tags, replay, healer, metrics) = self._replica.read(), self._upkeep
-        if metrics:
-            metrics.update(reading is not None, self._clock())
-        if self.has_switch:
-            if replay:
-                self.guard(replay.finish)
-            if healer and reading is not None:
-                healer.run_if_due()
+        reading, upkeep = self._replica.read(), self._upkeep
+        if upkeep.metrics:
+            upkeep.metrics.update(reading is not None, self._clock())
+        if self.has_switch and not self.is_recovering:
+            self.guard(upkeep.replay.finish)
+            if reading is not None:
+                self.guard(self._keep_flows_up)
+            for backlog in upkeep.backlogs:
+                backlog.poll()
+        reconciler.cache.send()
         if not self._failed and reading == reconciler.reading:
             reconciler.echoed(
                 [self._echoes.popleft() for _ in range(len(self._echoes))]
@@ -222,9 +264,22 @@ class Loop:
                 self._repairs.record(port_id, "stale_status")
         reconciler.reporter.send()
 
+    def _keep_flows_up(self) -> None:
+        reconciler, upkeep, now = self._reconciler, self._upkeep, self._clock()
+        if reconciler.neutron.flows.has_changes():
+            reconciler.neutron.flows.commit()
+        if upkeep.healer:
+            upkeep.healer.run_if_due()
+        is_swept = reconciler.sweep.stage is Stage.DONE
+        if upkeep.review_entries and is_swept and self._review_at <= now:
+            self._review_at = now + self._ledger.interval
+            upkeep.review_entries()
+
     def sleep(self, elapsed: float) -> None:
         if self._paced:
             self._pacer.wait(elapsed, self._busy, self._failed)
+        else:
+            self._pacer.skip_wait()
         self._busy = False
 
 

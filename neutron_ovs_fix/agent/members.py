@@ -1,17 +1,19 @@
-"""Remember the addresses of each remote group's members.
+"""Remember the addresses of each remote group's members, and always list them all.
 
 For every filter that it writes, Neutron goes through all the ports in its cache and
 parses each member's addresses. So one plug would cost more, the larger the group.
+
+It also lists only the ethertypes that the rules of the ports in hand refer to, and the
+firewall takes that for the whole group. Ports that admit the other would lose it.
 """
 
 from __future__ import annotations
 
-from typing import Any, Dict, FrozenSet, Set, Tuple
+from typing import Any, Dict, Set
 
 from neutron_lib.callbacks import events, priority_group, registry
 
-#: A group's id, and the ethertypes of the rules that refer to it.
-_Question = Tuple[str, FrozenSet[str]]
+_ETHERTYPES = "IPv4", "IPv6"
 #: By ethertype.
 _Addresses = Dict[str, Set[Any]]
 #: All that Neutron reads of a port when it lists a group's members.
@@ -21,10 +23,15 @@ _FIELDS = {"security_group_ids", "fixed_ips", "allowed_address_pairs", "mac_addr
 class Members:
     """An answer is forgotten before Neutron hears of the change that outdates it."""
 
-    def __init__(self, groups_rpc: Any) -> None:
-        self._known: dict[_Question, _Addresses] = {}
+    def __init__(self, groups_rpc: Any, firewall: Any) -> None:
+        self._known: dict[str, _Addresses] = {}
+        # An ipset stays as it is when its ethertype is not listed.
+        self._always = () if getattr(firewall, "enable_ipset", False) else _ETHERTYPES
         self._ask_neutron = groups_rpc._get_security_group_member_ips
         groups_rpc._get_security_group_member_ips = self._fill_in
+        if hasattr(groups_rpc, "_get_address_group_ips"):  # From 18 on.
+            self._list_addresses = groups_rpc._get_address_group_ips
+            groups_rpc._get_address_group_ips = self._fill_in_address_groups
         before_neutron = priority_group.PRIORITY_DEFAULT - 1
         for resource in "Port", "SecurityGroup":
             registry.subscribe(
@@ -42,15 +49,18 @@ class Members:
 
     def _fill_in(self, context: Any, info: Any) -> Any:
         known, wanted = self._known, info["sg_member_ips"]
-        questions = [(group, frozenset(kinds)) for group, kinds in wanted.items()]
-        new: dict[_Question, _Addresses] = {
-            q: {kind: set() for kind in q[1]} for q in questions if q not in known
+        new: dict[str, _Addresses] = {
+            group: {kind: set() for kind in _ETHERTYPES}
+            for group in wanted.keys() - known.keys()
         }
         if new:
-            by_group = {group: found for (group, _kinds), found in new.items()}
-            self._ask_neutron(context, {"sg_member_ips": by_group})
+            self._ask_neutron(context, {"sg_member_ips": new})
             known.update(new)
-        for question in questions:
-            for kind, addresses in known[question].items():
-                wanted[question[0]][kind].update(addresses)
+        for group, kinds in wanted.items():
+            kinds.update({k: set(known[group][k]) for k in {*kinds, *self._always}})
         return info
+
+    def _fill_in_address_groups(self, context: Any, info: Any, wanted: Any) -> Any:
+        for kinds in wanted.values():
+            kinds.update({kind: set() for kind in self._always})
+        return self._list_addresses(context, info, wanted)

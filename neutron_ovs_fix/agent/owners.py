@@ -6,8 +6,13 @@ from neutron_ovs_fix.flows.table import Owner
 
 
 def port(port_id: str) -> Owner:
-    """The flows that the agent itself, or an extension, writes while wiring a port."""
+    """The flows that the agent itself writes while wiring a port."""
     return Owner("port", port_id)
+
+
+def extension_of(port_id: str) -> Owner:
+    """As with stock, the port is opened even if the switch refuses these."""
+    return Owner("an extension for port", port_id)
 
 
 def filter_of(port_id: str) -> Owner:
@@ -29,6 +34,16 @@ def network(network_id: str) -> Owner:
 
 def remote_groups(vlan: int) -> Owner:
     return Owner("the remote groups of local VLAN", str(vlan), is_whole=True)
+
+
+def needed_by(port_id: str, network_id: str) -> set[Owner]:
+    """A port is opened only when these have their flows, and its remote groups too."""
+    own = port, filter_of, bypass_of, routing_of
+    return {network(network_id), *(owner(port_id) for owner in own)}
+
+
+def is_filter(owner: Owner) -> bool:
+    return owner == filter_of(owner.name)
 
 
 def port_id_of(owner: Owner) -> str | None:

@@ -8,29 +8,24 @@ server's pushes keep it up to date.
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any, Callable, Iterator
 
-import oslo_messaging
 from oslo_concurrency import lockutils
-from oslo_log import log as logging
 
 from neutron_ovs_fix import background
-
-LOG = logging.getLogger(__name__)
 
 #: The QoS extension holds this lock while it sets a port up or carries out a push.
 LOCK = "qos-port"
 
 
 class Policies:
-    def __init__(self, qos: Any, context: Any) -> None:
-        self._qos, self._context = qos, context
+    def __init__(self, qos: Any, context: Any, backlog: background.Backlog) -> None:
+        self._qos, self._context, self._backlog = qos, context, backlog
         #: Port id to policy id.
         self._wanted: dict[str, str] = {}
-        #: The policies that no wired port has, and those that one has had since.
+        #: The policies that no wired port has.
         self._kept: set[str] = set()
-        self._doubted: set[str] = set()
-        self._worker = background.Worker(self._renew_all)
         #: For each pull under way, the policies that were pushed meanwhile, by id.
         self._pushed: dict[object, dict[str, Any]] = {}
         self._apply = qos._process_update_policy
@@ -52,7 +47,7 @@ class Policies:
         policy_id = self._wanted.pop(port_id, None)
         if policy_id and not self._is_wanted(policy_id):
             self._kept.discard(policy_id)
-            self._doubted.discard(policy_id)
+            self._backlog.discard(policy_id)
             if not self._qos.policy_map.qos_policy_ports.get(policy_id):
                 self._qos.policy_map.known_policies.pop(policy_id, None)
 
@@ -87,19 +82,11 @@ class Policies:
         """
         if policy_id in self._kept:
             self._kept.discard(policy_id)
-            self._doubted.add(policy_id)
-        if self._doubted:
-            self._worker.run_soon()
+            self._pull_later(policy_id)
 
-    def _renew_all(self) -> None:
-        for policy_id in list(self._doubted):
-            self._doubted.discard(policy_id)
-            try:
-                self._pull(self._context, policy_id)
-            except oslo_messaging.MessagingException as error:
-                LOG.debug("QoS policy %s is not renewed yet: %r", policy_id, error)
-                if self._is_wanted(policy_id):
-                    self._doubted.add(policy_id)
+    def _pull_later(self, policy_id: str) -> None:
+        pull = functools.partial(self._pull, self._context, policy_id)
+        self._backlog.add(policy_id, pull)
 
     def _pull(self, context: Any, policy_id: str) -> None:
         """QoS drops the push of a policy that it lacks, so a pull must look out for it.
@@ -124,4 +111,8 @@ class Policies:
     def _note_push(self, policy: Any) -> None:
         for pushed in list(self._pushed.values()):
             pushed[policy.id] = policy
-        self._apply(policy)
+        try:
+            self._apply(policy)
+        except Exception:
+            self._pull_later(policy.id)
+            raise

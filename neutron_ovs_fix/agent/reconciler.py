@@ -48,14 +48,13 @@ class Reconciler:
 
     def has_work(self, reading: Reading) -> bool:
         now = self.clock()
-        if self.neutron.questions.take_news():
+        if self.neutron.questions.take_news() | self.cache.lose_patience(now):
             self.ledger.stop_waiting()
         return (
             (reading is not self.reading and reading != self.reading)
             or planner.has_work(self.ledger, now)
             or self.trunks.has_work(now)
             or self.sweep.has_work(now)
-            or self.neutron.flows.has_changes()
         )
 
     # Read
@@ -68,6 +67,9 @@ class Reconciler:
                 self.reporter.down(move.port_id)
             if move.new:
                 self._plugged.add(move.port_id)
+            if move.new and (move.unplugs or not move.old):
+                is_closed = not self.ledger.ports[move.port_id].keeps_seat
+                self.cache.plugged(move.port_id, is_closed, self.clock())
         self._observe_trunks(reading)
         self._observe_ancillary_bridges(reading)
         return moves
@@ -98,9 +100,13 @@ class Reconciler:
             self.reporter.up(port_id)
 
     def is_echo(self, port_id: str) -> bool:
-        """Does this push only confirm our own report? It is called off the loop."""
+        """Does this push only confirm our own report? It is called off the loop.
+
+        An extension may wait for it: the server names only ACTIVE ports for a log.
+        """
         port = self.ledger.ports.get(port_id)
-        return self.cache.take_echo(port_id) and bool(port and port.wired)
+        is_echo = self.cache.take_echo(port_id) and bool(port and port.wired)
+        return is_echo and not self.neutron.extensions.others
 
     def echoed(self, port_ids: Iterable[str]) -> None:
         """Stock wires such a port again. All that matters of that is a second report.
@@ -113,19 +119,20 @@ class Reconciler:
             if port and port.wired and not port.need:
                 self.reporter.up(port_id)
 
-    def flows_lost(self) -> None:
+    def flows_lost(self, filters_too: bool) -> None:
         """Call this before a restarted switch gets flows that let tagged rows pass."""
         firewall, ports = self.neutron.firewall, self.ledger.ports
         filtered = set()
-        if firewall.has_lost_its_flows():
+        if filters_too:
             filtered = firewall.filtered(ports)
             filtered.update(id_ for id_, port in ports.items() if port.inherited)
         self.ledger.flows_lost(filtered)
         self.neutron.vlans.flows_lost()
         self.neutron.extensions.flows_lost(ports)
         self.trunks.announce_again()
-        rows = filter(None, (ports[port_id].row for port_id in filtered))
-        fence.close_rows(self.agent.int_br, [row.name for row in rows])
+        if filters_too:
+            rows = planner.rows_to_fence(self.ledger, self.reading)
+            fence.close_rows(self.agent.int_br, [row.name for row in rows])
         # The driver is about to forget its ports, but may have written flows for some
         # since the restart.
         if filtered and firewall.has_flows():

@@ -2,66 +2,81 @@
 
 Neutron writes in two ways: text for ovs-ofctl, and messages for os-ken. What the agent
 and its firewall ask for within a batch is left to the writer. Everything else goes to
-the switch in Neutron's own way, and is recorded once the switch has taken it. That
-includes all flows that extensions write, and all that the table cannot understand.
+the switch in Neutron's own way, and is recorded afterwards. That includes all flows
+that extensions write, those of other threads, and all that the table cannot understand.
 """
 
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator, NamedTuple, Sequence
+import functools
+import re
+from typing import Any, Callable, NamedTuple, Sequence
 
 from oslo_log import log as logging
 
 from neutron_ovs_fix.flows import commands, messages
 from neutron_ovs_fix.flows.commands import Entry, Selector
-from neutron_ovs_fix.switch.writer import SwitchAway, Writer
+from neutron_ovs_fix.switch.bridge import SwitchAway
+from neutron_ovs_fix.switch.writer import Writer
 
 LOG = logging.getLogger(__name__)
 
-_CHANGING = ("add-flow", "add-flows", "del-flows", "mod-flows", "replace-flows")
+_CHANGING = ("add-flow", "add-flows", "del-flows", "mod-flows", "del-groups")
+_GROUP = re.compile(r"\bgroup:(\d+)")
 
 
 class _Request(NamedTuple):
     adds: Sequence[Entry] = ()
     deletes: Sequence[Selector] = ()
-    #: Its effect is not all in the two lists. It may also alter the flows of these.
-    beyond: Sequence[Selector] | None = None
+    #: The places of flows that it writes, and that the table cannot hold.
+    unrecorded: Sequence[Entry] = ()
+    #: It does something to these flows that the table cannot follow.
+    overrides: Sequence[Selector] = ()
+    #: The ids of the groups that it deletes, and with each the flows that use it.
+    groups: Sequence[str] = ()
+
+    @property
+    def is_plain(self) -> bool:
+        return bool(self.adds or self.deletes) and not self.unrecorded
 
     @property
     def is_understood(self) -> bool:
         return (
-            self.beyond is None
+            self.is_plain
             and all(entry.is_understood for entry in self.adds)
             and all(field.is_known for s in self.deletes for field in s.fields())
         )
 
 
 def _read_text(command: str, args: list[str], text: str | None) -> _Request:
-    lines, strict = (text or "").splitlines(), "--strict" in args
+    given = [arg for arg in args if not arg.startswith(("-", "OpenFlow"))]
+    lines = (text or "").splitlines() if "-" in args else given or [""]
+    if command == "del-groups":
+        return _Request(groups=[line.rpartition("=")[2] or "all" for line in lines])
     with contextlib.suppress(ValueError):
-        if command == "add-flows" and "-" in args:
-            entries = [commands.read_entry(line) for line in lines]
-            lasting = [entry for entry in entries if not entry.expires]
-            return _Request(lasting, beyond=None if lasting == entries else ())
-        selectors = [commands.read_selector(line, strict) for line in lines]
-        if command == "del-flows" and ("-" in args or not args):
-            return _Request(deletes=selectors if args else [Selector(None, None, "")])
-        return _Request(beyond=selectors)
-    return _Request(beyond=())
+        selectors = [commands.read_selector(line, "--strict" in args) for line in lines]
+        if command == "del-flows":
+            return _Request(deletes=selectors)
+        entries = [commands.read_entry(line) for line in lines]
+        if command == "mod-flows":  # It adds the flow if there is none to modify.
+            return _Request(unrecorded=entries, overrides=selectors)
+        lasting = [entry for entry in entries if not entry.expires]
+        return _Request(lasting, unrecorded=[e for e in entries if e.expires])
+    return _Request()
 
 
 def _read_message(message: Any) -> _Request:
+    selectors = [messages.read_selector(message)]
+    if messages.is_plain_delete(message):
+        return _Request(deletes=selectors)
     if not messages.is_add(message):
-        selectors = [messages.read_selector(message)]
-        if messages.is_plain_delete(message):
-            return _Request(deletes=selectors)
-        return _Request(beyond=selectors)
+        return _Request(overrides=selectors)
     with contextlib.suppress(ValueError):
         entry = messages.read_entry(message)
         if not entry.expires:
             return _Request([entry])
-    return _Request(beyond=())
+    return _Request(unrecorded=[messages.read_place(message)])
 
 
 class _Cookie(NamedTuple):
@@ -69,22 +84,19 @@ class _Cookie(NamedTuple):
 
 
 class Recording:
-    """Goes before one of Neutron's bridge classes. Without a writer it does nothing."""
+    """Goes before one of Neutron's bridge classes."""
 
     br_name: str
     default_cookie: int
     #: Set on a clone whose flows may outlast their deletion until a batch ends.
     defers_deletes = False
 
-    def __init__(self, *args: Any, writer: Writer | None, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, writer: Writer, **kwargs: Any) -> None:
         self._neutron().__init__(*args, **kwargs)
         self._writer = writer
         self._is_clone = False
-        #: A message has failed, but the switch may have carried it out.
-        self._may_have_unrecorded_flows = False
         self._cookies_by_table: dict[int, set[_Cookie]] | None = None
-        if writer:
-            self.flows = writer.bridge(self.br_name, self._ofctl)
+        self.flows = writer.bridge(self.br_name, self._ofctl)
 
     def _neutron(self) -> Any:
         return super()
@@ -99,36 +111,52 @@ class Recording:
         return clone
 
     def run_ofctl(self, cmd: str, args: list[str], process_input: Any = None) -> Any:
-        """Like Neutron's method, returns None if ovs-ofctl fails."""
-        if not self._writer or cmd not in _CHANGING:
+        """Neutron only logs a failure, so its callers take every flow for written."""
+        if cmd not in _CHANGING:
             return self._ofctl(cmd, args, process_input)
         request = _read_text(cmd, args, process_input)
-        if not self._is_clone and request.beyond is None:
-            return self._leave_to_the_writer(self._writer, request)
-        with self._writing_directly(self._writer):
+        if self._writer.in_batch and request.is_plain and not self._is_clone:
+            self._leave_to_the_writer(request)
+            return ""
+        with self.flows.lock:
+            self._send_earlier_deletes()
             output = self._ofctl(cmd, args, process_input)
-            if output is not None:
-                self.flows.respelt.add(self.default_cookie)
-                self._record(self._writer, request)
+            if output is None:
+                self._try_again_later(request)
+            else:
+                self._record(request)
+                self.flows.table.respelt.update(entry.key for entry in request.adds)
             return output
 
     def _send_msg(self, msg: Any, *args: Any, **kwargs: Any) -> Any:
-        if not self._writer or not messages.is_flow_change(msg):
-            return self._neutron()._send_msg(msg, *args, **kwargs)
+        send: Callable[[], Any]
+        send = functools.partial(self._neutron()._send_msg, msg, *args, **kwargs)
+        if not messages.is_flow_change(msg):
+            return send()
         request = _read_message(msg)
         if kwargs.get("active_bundle"):  # It may yet be discarded.
-            request = _Request(beyond=request.deletes)
+            places = [*request.adds, *request.unrecorded]
+            request = _Request(unrecorded=places, overrides=request.deletes)
         if self._writer.in_batch and request.is_understood and self._can_wait(request):
-            self._leave_to_the_writer(self._writer, request)
+            self._leave_to_the_writer(request)
+            if request.adds or not self._writer.mutes_deletes:
+                self.flows.messages.append(((request.adds or request.deletes)[0], send))
             return None
-        with self._writing_directly(self._writer):
+        with self.flows.lock:
+            self._send_earlier_deletes()
             try:
-                reply = self._neutron()._send_msg(msg, *args, **kwargs)
-            except Exception:
-                self.flows.has_missed_deletes |= bool(request.deletes)
-                self._may_have_unrecorded_flows |= bool(request.adds)
-                raise
-            self._record(self._writer, request)
+                reply = send()
+            except Exception as error:
+                if not request.is_understood or (self._is_clone and request.adds):
+                    # The caller takes it for failed, so the switch must not keep it.
+                    self.flows.table.failed(request.adds)
+                    self._record(request._replace(adds=(), deletes=()))
+                    raise
+                # Neutron would leave the rest of its work undone, and never come back.
+                LOG.warning("A flow waits for %s: %r", self.br_name, error)
+                self._try_again_later(request)
+                return None
+            self._record(request)
             return reply
 
     def _can_wait(self, request: _Request) -> bool:
@@ -139,57 +167,65 @@ class Recording:
         """
         if not self._is_clone:
             return True
-        if request.adds or self._may_have_unrecorded_flows:
+        if request.adds:
             return False
         with self.flows.lock:
             table = self.flows.table
-            if self.default_cookie in table.opaque:
+            if any(place[0] == self.default_cookie for place in table.unrecorded):
                 return False
             return self.defers_deletes or not any(map(table.select, request.deletes))
 
-    def _leave_to_the_writer(self, writer: Writer, request: _Request) -> str | None:
+    def _leave_to_the_writer(self, request: _Request) -> None:
         for selector in request.deletes:
-            writer.delete(self.flows, selector)
+            self._writer.delete(self.flows, selector)
         for entry in request.adds:
-            writer.add(self.flows, entry)
-        try:
-            return None if not writer.in_batch and self.flows.commit() else ""
-        except SwitchAway:
-            return None
+            self._writer.add(self.flows, entry)
 
-    @contextlib.contextmanager
-    def _writing_directly(self, writer: Writer) -> Iterator[None]:
-        """A delete that is still to be sent must not overtake what is written now."""
-        with self.flows.lock:
-            if writer.in_batch and self.flows.table.wide_deletes:
-                writer.commit_bridge(self.flows)
-            yield
-
-    def _record(self, writer: Writer, request: _Request) -> None:
+    def _try_again_later(self, request: _Request) -> None:
         table = self.flows.table
-        if not request.is_understood:
-            altered = (e for s in request.beyond or () for e in table.select(s))
-            cookies = {self.default_cookie, *(entry.cookie for entry in altered)}
-            if not cookies <= table.opaque:
+        table.failed(entry for s in request.deletes for entry in table.select(s))
+        table.failed(request.adds)
+        self._leave_to_the_writer(request)
+        self._record(request._replace(adds=(), deletes=()))
+
+    def _send_earlier_deletes(self) -> None:
+        """A delete that is still to be sent must not overtake what is written now."""
+        if self._writer.in_batch and self.flows.table.wide_deletes:
+            self.flows.commit()
+
+    def _record(self, request: _Request) -> None:
+        table = self.flows.table
+        # The switch may print a field that we do not know in other words.
+        unknown = [entry for entry in request.adds if not entry.is_understood]
+        for entry in [*request.unrecorded, *unknown]:
+            place = entry.cookie, entry.table, entry.priority
+            if place not in table.unrecorded:
                 LOG.info(
                     "Some flows on %s are written in a way that cannot be recorded, so "
                     "they will be neither healed nor replayed",
                     self.br_name,
                 )
-            table.opaque |= cookies
+            table.unrecorded.add(place)
+            if table.get(entry.key):
+                table.overridden.add(entry.key)
+        for selector in request.overrides:
+            table.overridden.update(entry.key for entry in table.select(selector))
         for selector in request.deletes:
             table.deleted(selector)
         for entry in request.adds:
-            table.added(entry, writer.owner_for(self.flows))
+            if entry.is_understood:
+                table.added(entry, self._writer.owner or self.flows.owner)
+        if request.groups:
+            table.forget([c.entry.key for c in table if _uses(c.entry, request.groups)])
 
     # The sweep of an earlier run's flows
 
     def cleanup_flows(self) -> None:
         """Neutron needs only the cookies, and os-ken would decode every flow."""
-        if self._writer:
+        with contextlib.suppress(SwitchAway):
+            heads = {line.partition("priority=")[0] for line in self.flows.dump()}
             self._cookies_by_table = {}
-            for head in {line.partition("priority=")[0] for line in self.flows.dump()}:
-                entry = commands.read_entry(head)
+            for entry in map(commands.read_entry, heads):
                 found = self._cookies_by_table.setdefault(entry.table, set())
                 found.add(_Cookie(entry.cookie))
         try:
@@ -201,3 +237,7 @@ class Recording:
         if self._cookies_by_table is None or table_id is None:
             return self._neutron().dump_flows(table_id)
         return list(self._cookies_by_table.get(table_id, ()))
+
+
+def _uses(entry: Entry, groups: Sequence[str]) -> bool:
+    return any("all" in groups or n in groups for n in _GROUP.findall(entry.actions))

@@ -19,8 +19,9 @@ from neutron_ovs_fix.agent.compat import CONSTANTS, other_restart_listeners
 from neutron_ovs_fix.agent.extensions import Extensions
 from neutron_ovs_fix.agent.status import Reporter
 from neutron_ovs_fix.core.ledger import Ledger, Need
-from neutron_ovs_fix.flows.commands import ALL_BITS, Selector, read_entry
-from neutron_ovs_fix.switch.writer import Bridge, SwitchAway, Writer
+from neutron_ovs_fix.flows.commands import Selector, read_entry
+from neutron_ovs_fix.switch.bridge import Bridge, SwitchAway
+from neutron_ovs_fix.switch.writer import Writer
 
 LOG = logging.getLogger(__name__)
 
@@ -48,26 +49,26 @@ class Replay:
     def is_under_way(self) -> bool:
         return self._integration.withholds_first_table
 
-    def begin(self, has_reading: bool) -> bool:
-        """False if Neutron must set the bridges up, and every port be wired anew."""
+    def begin(self, obstacle: str | None) -> bool:
+        """False if Neutron must set the bridges up, and every port be wired anew.
+
+        Raises SwitchAway if the switch has gone again.
+        """
         # The healer would take a bridge that has only its canary for one to refill.
         with self._integration.lock:
-            return self._begin(has_reading)
+            for bridge in self._writer.bridges.values():
+                bridge.start_afresh()
+            try:
+                obstacle = obstacle or self._obstacle() or self._write_all_but_table_0()
+            except SwitchAway as error:
+                if self._agent.int_br.check_canary_table() == CONSTANTS.OVS_DEAD:
+                    raise
+                obstacle = str(error)
+            if obstacle:
+                self._give_up(obstacle)
+            return not obstacle
 
-    def _begin(self, has_reading: bool) -> bool:
-        obstacle = self._obstacle() if has_reading else "OVSDB cannot be read"
-        try:
-            obstacle = obstacle or self._write_all_but_the_first_table()
-        except SwitchAway as error:
-            if self._agent.int_br.check_canary_table() == CONSTANTS.OVS_DEAD:
-                LOG.warning("The switch has gone again: %s", error)
-                return True  # The next iteration finds it restarted once more.
-            obstacle = str(error)
-        if obstacle:
-            self._give_up(obstacle)
-        return not obstacle
-
-    def _write_all_but_the_first_table(self) -> str | None:
+    def _write_all_but_table_0(self) -> str | None:
         """Returns what has kept it from that."""
         integration = self._integration
         canary = integration.table.select(_CANARY)
@@ -76,6 +77,12 @@ class Replay:
             raise SwitchAway(f"{integration.name} does not take its canary flow")
         if renumbered := self._renumbered():
             return renumbered
+        # A script that has restarted the switch may have set a bridge up anew. Either
+        # call empties the bridge if it changes anything, so they go before the flows.
+        agent = self._agent
+        for other in filter(None, (agent.tun_br, *agent.phys_brs.values())):
+            other.set_secure_mode()
+            other.setup_controllers(agent.conf)
         integration.withholds_first_table = True
         for bridge in self._writer.bridges.values():
             with bridge.lock:
@@ -83,14 +90,10 @@ class Replay:
                 bridge.table.lost_everything()
                 if bridge is integration:
                     bridge.table.confirm(entry.key for entry in canary)
-        return self._commit()
-
-    def _commit(self) -> str | None:
-        self._writer.take_rejected()
-        with self._writer.batch():
-            pass
-        rejected = self._writer.take_rejected()
-        return f"those of {rejected[0]} were rejected" if rejected else None
+        self._writer.commit()
+        if waiting := self._writer.waiting_owners():
+            raise SwitchAway(f"the switch has not taken those of {min(waiting)}")
+        return None
 
     def finish(self) -> None:
         if not self.is_under_way:
@@ -98,10 +101,7 @@ class Replay:
         if self._agent.int_br.check_canary_table() != CONSTANTS.OVS_NORMAL:
             return
         self._integration.withholds_first_table = False
-        if obstacle := self._commit():
-            self._empty_the_integration_bridge()
-            self._give_up(obstacle)
-            return
+        self._writer.commit()
         flows = sum(len(bridge.table) for bridge in self._writer.bridges.values())
         LOG.info("Replayed %d flows", flows)
         if self._agent.l2_pop:
@@ -109,17 +109,9 @@ class Replay:
 
     def _give_up(self, obstacle: str) -> None:
         LOG.info("Cannot replay the flows, because %s", obstacle)
-        if self.is_under_way:
-            self._empty_the_integration_bridge()
         self._integration.withholds_first_table = False
         for bridge in self._writer.bridges.values():
             self.forget_lost_flows(bridge.name)
-
-    def _empty_the_integration_bridge(self) -> None:
-        """The full recovery would take a part of the filters for all of them."""
-        cookies = self._integration.table.cookies
-        selectors = [Selector(None, None, "", cookie, ALL_BITS) for cookie in cookies]
-        self._integration.send([selector.delete_line() for selector in selectors])
 
     def forget_lost_flows(self, name: str) -> None:
         """The flows that are still there stay on record, until they are rewritten."""
@@ -128,7 +120,9 @@ class Replay:
             with contextlib.suppress(SwitchAway):
                 present = {read_entry(line).key for line in bridge.dump()}
             bridge.table.forget({c.entry.key for c in bridge.table} - present)
-            bridge.has_missed_deletes = False
+            bridge.start_afresh()
+            if not present:
+                bridge.table.unrecorded.clear()
 
     def _obstacle(self) -> str | None:
         if self._ledger.is_starting():
@@ -138,12 +132,8 @@ class Replay:
         if listeners := other_restart_listeners():
             # Only the full recovery sends that event, since it resets the firewall.
             return f"{listeners[0]} must hear of the restart"
-        if any(bridge.table.opaque for bridge in self._writer.bridges.values()):
+        if any(bridge.table.unrecorded for bridge in self._writer.bridges.values()):
             return "some of them could not be recorded"
-        if self._agent.tun_br and self._agent.tun_br.flows.has_missed_deletes:
-            return "some of l2population's entries could not be removed"
-        if not self._integration.table.has_flows_in(CONSTANTS.CANARY_TABLE):
-            return "the last recovery was not finished"
         return None
 
     def _renumbered(self) -> str | None:

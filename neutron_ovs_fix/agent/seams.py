@@ -38,7 +38,12 @@ SEAMS = {
         "check_changed_vlans": "",
         "check_ovs_status": "",
         "cleanup_stale_flows": "",
+        "cleanup_tunnel_port": "br tun_ofport tunnel_type",
+        "del_fdb_flow": "br port_info remote_ip lvm ofport",
         "fdb_add": "context fdb_entries",
+        "fdb_remove": "context fdb_entries",
+        "network_update": "context kwargs",
+        "tunnel_delete": "context kwargs",
         "get_tunnel_name": "network_type local_ip remote_ip",
         "loop_count_and_wait": "start_time port_stats",
         "port_dead": "port log_errors",
@@ -84,6 +89,11 @@ SEAMS = {
         "uninstall_flows": "table_id strict priority ...",
         "unset_cookie": "cookie",
     },
+    f"{PACKAGE}.openflow.native.br_tun:OVSTunnelBridge": {
+        "add_tunnel_port": "port_name remote_ip ...",
+        "setup_default_table": "...",
+    },
+    "neutron_lib.rpc:Connection": {"consume_in_threads": ""},
     "neutron.agent.ovsdb.native.connection:OvsIdlMonitor": {"notify": "event row ..."},
     "neutron_lib.callbacks:registry": {"_get_callback_manager": ""},
     "oslo_log:handlers": {"_get_binary_name": ""},
@@ -133,6 +143,9 @@ QOS_ATTRIBUTES = {
 }
 
 
+LOCAL_IP_ATTRIBUTES = {"": "add_local_ip_flows delete_local_ip_flows local_ip_updates"}
+
+
 def require_attributes(agent: Any) -> None:
     """Raise the error that Neutron's main() logs before it exits 1."""
     missing = _missing_attributes("agent", agent, ATTRIBUTES)
@@ -143,10 +156,9 @@ def require_attributes(agent: Any) -> None:
     driver = agent.sg_agent.firewall
     if any(cls.__name__ == "OVSFirewallDriver" for cls in type(driver).__mro__):
         missing += _missing_attributes("firewall", driver, FIREWALL_ATTRIBUTES)
-    if "qos" in agent.ext_manager.names():
-        missing += _missing_attributes(
-            "qos", agent.ext_manager["qos"].obj, QOS_ATTRIBUTES
-        )
+    for name, wanted in ("qos", QOS_ATTRIBUTES), ("local_ip", LOCAL_IP_ATTRIBUTES):
+        if name in agent.ext_manager.names():
+            missing += _missing_attributes(name, agent.ext_manager[name].obj, wanted)
     if missing:
         raise ValueError(
             f"neutron-ovs-fix cannot run on this Neutron, which lacks "

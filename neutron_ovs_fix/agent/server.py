@@ -45,7 +45,8 @@ class LoopClient:
             return self._client.get_devices_details_list_and_failed_devices(
                 context, devices, *args, **kwargs
             )
-        found = [dict(self._details[port_id]) for port_id in sorted(devices)]
+        # Neutron 29 would skip a port that has a second binding, even a leftover one.
+        found = [{**self._details[i], "migrating_to": None} for i in sorted(devices)]
         return {"devices": found, "failed_devices": []}
 
     def update_device_list(

@@ -10,7 +10,7 @@ from oslo_log import log as logging
 
 from neutron_ovs_fix import background
 from neutron_ovs_fix.agent import compat
-from neutron_ovs_fix.agent.cache import Cache
+from neutron_ovs_fix.agent.cache import Cache, is_migrating
 from neutron_ovs_fix.agent.questions import SILENCE
 from neutron_ovs_fix.core.ledger import SLOW_RETRY_INTERVALS
 from neutron_ovs_fix.core.planner import BATCH
@@ -113,12 +113,8 @@ class Reporter:
         return refused
 
     def _is_migrating(self, port_id: str) -> bool:
-        """Nova would then take a change to ACTIVE for the target's word.
-
-        A second binding proves no migration: no push says that it has been deleted.
-        """
-        profile = getattr(self._cache.active_binding(port_id), "profile", None)
-        return "migrating_to" in (profile or {})
+        """Nova would then take a change to ACTIVE for the target's word."""
+        return is_migrating(self._cache.port(port_id))
 
     def _has_moved(self, port_id: str) -> bool:
         """Is the port deleted, or is it a guest's and bound elsewhere?

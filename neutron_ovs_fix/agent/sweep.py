@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import enum
+import math
 import re
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator, Sequence
 
 from oslo_log import log as logging
 
@@ -12,16 +14,18 @@ from neutron_ovs_fix.agent import compat, footprint
 from neutron_ovs_fix.agent.compat import CONSTANTS
 from neutron_ovs_fix.agent.flows import Flows
 from neutron_ovs_fix.agent.queues import EarlierQueues
+from neutron_ovs_fix.agent.safeguard import Safeguard
 from neutron_ovs_fix.agent.status import Reporter, StatusWatch
 from neutron_ovs_fix.agent.tunnels import Tunnels
 from neutron_ovs_fix.agent.vlans import Vlans
 from neutron_ovs_fix.core.ledger import SLOW_RETRY_INTERVALS, Ledger, Port, Verdict
-from neutron_ovs_fix.flows.commands import read_entry
+from neutron_ovs_fix.flows.commands import ALL_BITS, read_entry
 
 LOG = logging.getLogger(__name__)
 
 #: A guest is not given up for one error in wiring, which may not recur.
 _TRIES = 2
+_FILTER = re.compile(r"cookie=(\w+),.*\breg5=(\w+)")
 _METER = re.compile(r"\bmeter:(\d+)")
 
 
@@ -44,16 +48,25 @@ class Sweep:
         reporter: Reporter,
         watch: StatusWatch,
         flows: Flows,
+        safeguard: Safeguard,
         tunnels: Tunnels,
-        earlier_run: Iterable[str],
+        earlier_run: Sequence[str],
     ) -> None:
         """`earlier_run` has the lines of br-int's dump at the start."""
         self._agent, self._flows, self._tunnels = agent, flows, tunnels
         self._earlier_meters = _meters(earlier_run)
+        #: The cookies of the earlier run's filters, by ofport.
+        self._earlier_filters: dict[int, set[int]] = collections.defaultdict(set)
+        for cookie, ofport in {
+            m.groups() for m in map(_FILTER.search, earlier_run) if m
+        }:
+            if int(cookie, 0) not in agent.int_br.reserved_cookies:
+                self._earlier_filters[int(ofport, 0)].add(int(cookie, 0))
+        self._failing_since = math.inf
         self._earlier_queues = EarlierQueues(agent)
         self._bridge, self._cleanup_stale_flows = agent.int_br, cleanup_stale_flows
         self._ledger, self._vlans = ledger, vlans
-        self._reporter, self._watch = reporter, watch
+        self._reporter, self._watch, self._safeguard = reporter, watch, safeguard
         self.stage = Stage.PORTS
         self.knows_tunnels = not agent.enable_tunneling
         self._entries_due = 0.0
@@ -68,17 +81,40 @@ class Sweep:
         self.stage = Stage.PORTS
 
     def has_work(self, now: float) -> bool:
+        return self._is_ready(now) or bool(self._outdated_filters())
+
+    def _is_ready(self, now: float) -> bool:
+        if self.stage is Stage.DONE or self._awaits_the_switch(now):
+            return False
         if self.stage is Stage.PORTS:
-            return not any(map(_has_a_try_left, self._ledger.ports.values()))
+            ports = self._ledger.ports.values()
+            # The first new filter has then taken the others' chains or conjunctions.
+            is_urgent = self._ledger.starts_together and any(p.wired for p in ports)
+            return not any(_is_worth_waiting_for(port, is_urgent) for port in ports)
         if self.stage is Stage.SERVER:
             is_told = self.knows_tunnels and not self._reporter.is_refreshing()
             return is_told and not self._awaits_a_wiring()
-        if self.stage is Stage.ENTRIES:
-            # In a busy cloud the pushes never stop, so a pause is not awaited for ever.
-            interval, due = self._ledger.interval, self._entries_due
-            quiet_at = self._tunnels.quiet_since() + interval
-            return max(due, min(quiet_at, due + SLOW_RETRY_INTERVALS * interval)) <= now
-        return False
+        # In a busy cloud the pushes never stop, so a pause is not awaited for ever.
+        interval, due = self._ledger.interval, self._entries_due
+        quiet_at = self._tunnels.quiet_since() + interval
+        return max(due, min(quiet_at, due + SLOW_RETRY_INTERVALS * interval)) <= now
+
+    def _awaits_the_switch(self, now: float) -> bool:
+        """An old flow does the work of one that the switch has yet to take."""
+        if not self._flows.has_changes():
+            self._failing_since = math.inf
+            return False
+        self._failing_since = min(self._failing_since, now)
+        return now < self._failing_since + SLOW_RETRY_INTERVALS * self._ledger.interval
+
+    def _outdated_filters(self) -> set[int]:
+        """A port that has to wait must not keep the others' revoked rules in place."""
+        if self.stage is not Stage.PORTS:
+            return set()
+        inherited = [port for port in self._ledger.ports.values() if port.inherited]
+        if not all(port.waiting or port.retry.at for port in inherited):
+            return set()
+        return self._earlier_filters.keys() - {p.row.ofport for p in inherited if p.row}
 
     def _awaits_a_wiring(self) -> bool:
         """On an empty switch no port is inherited, but each will need its tunnels."""
@@ -89,7 +125,7 @@ class Sweep:
         )
 
     def advance(self, now: float, close_unfiltered: Callable[[], None]) -> None:
-        while self.has_work(now):
+        while self._is_ready(now):
             if self.stage is Stage.PORTS:
                 self._sweep_ports(close_unfiltered)
                 self.stage = Stage.SERVER
@@ -98,21 +134,26 @@ class Sweep:
                 self._entries_due = now + self._ledger.interval
                 self._there_at_the_start.clear()
                 self.stage = Stage.ENTRIES
-            elif self._tunnels.remove_stale(self._agent):
+            elif self._tunnels.remove_stale():
                 self._sweep_the_rest()
                 self.stage = Stage.DONE
             else:
                 return
+        with self._flows.batch():
+            for ofport in self._outdated_filters():
+                for cookie in self._earlier_filters[ofport]:
+                    self._bridge.uninstall_flows(
+                        cookie=cookie, cookie_mask=ALL_BITS, reg5=ofport
+                    )
+                del self._earlier_filters[ofport]
 
     def _sweep_ports(self, close_unfiltered: Callable[[], None]) -> None:
-        """A port whose wiring has failed is not waited for. It loses its old filter."""
         for port_id, port in self._ledger.ports.items():
             if port.inherited:
-                LOG.error("Closing port %s, because it cannot be wired", port_id)
-                port.inherited = False
-                self._reporter.down(port_id)
+                self._safeguard.close(port_id, 0.0, "it cannot be wired")
         close_unfiltered()
         self._bridge.cleanup_flows()
+        self._earlier_filters.clear()
         self._flows.forget_earlier_run()
         self._delete_earlier_meters()
         self._earlier_queues.delete()
@@ -145,9 +186,13 @@ def _meters(lines: Iterable[str]) -> set[int]:
     }
 
 
-def _has_a_try_left(port: Port) -> bool:
-    tries = _TRIES if port.verdict is Verdict.OPEN else 1
-    return port.inherited and port.retry.failures < tries
+def _is_worth_waiting_for(port: Port, is_urgent: bool) -> bool:
+    """Only an answer closes a guest that runs on an earlier run's flows."""
+    if not port.inherited:
+        return False
+    if port.verdict is Verdict.OPEN:
+        return port.retry.failures < (_TRIES if is_urgent else SLOW_RETRY_INTERVALS)
+    return not port.retry.failures or not (is_urgent or port.verdict is Verdict.FAILED)
 
 
 def _vlans_in_flows(agent: Any) -> Iterator[int]:

@@ -7,6 +7,7 @@ from typing import Any, Callable
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent.repairs import Repairs
+from neutron_ovs_fix.agent.safeguard import Safeguard
 from neutron_ovs_fix.agent.status import Reporter
 from neutron_ovs_fix.core.backoff import Backoff
 from neutron_ovs_fix.core.ledger import Ledger, Need
@@ -24,10 +25,11 @@ class Tags:
         vlan_of: Callable[[str], int | None],
         reporter: Reporter,
         repairs: Repairs,
+        safeguard: Safeguard,
     ) -> None:
         """`vlan_of` gives the local VLAN on which a port was wired."""
         self._bridge, self._ledger, self._vlan_of = bridge, ledger, vlan_of
-        self._reporter, self._repairs = reporter, repairs
+        self._reporter, self._repairs, self._safeguard = reporter, repairs, safeguard
         self._backoff = Backoff(ledger.interval)
         self._doubted: set[str] = set()
 
@@ -52,6 +54,8 @@ class Tags:
                     row.name,
                     pause,
                 )
+                reason = "its row does not keep its tag"
+                self._safeguard.close(row.port_id, now + pause, reason)
         return bool(wrong)
 
     def _undo(self, row: Row, tag: fence.Tag) -> bool:

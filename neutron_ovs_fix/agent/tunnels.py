@@ -4,26 +4,81 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
+import re
 import threading
 from typing import Any, Callable, Iterator
 
+from neutron_lib import constants
 from oslo_log import log as logging
 
+from neutron_ovs_fix import background
 from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.flows.commands import read_entry
 
 LOG = logging.getLogger(__name__)
+
+_OUTPUT = re.compile(r"output:(\d+)")
 
 
 class Tunnels:
     """Pushes arrive on other threads than the loop's, even while Neutron starts."""
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
+    def __init__(
+        self, agent: Any, backlog: background.Backlog, clock: Callable[[], float]
+    ) -> None:
+        self._agent, self._backlog, self._clock = agent, backlog, clock
         self._lock = threading.Lock()
         self._pushes = 0
         self._last_push = float("-inf")
         #: For each local VLAN, the tunnels that this run was told to flood to.
         self._flooded: dict[int, set[int]] | None = collections.defaultdict(set)
+
+    def carry_out(self, address: str, push: Callable[[], None]) -> None:
+        """Carry out a push about one host's tunnel, now or when that succeeds."""
+        job = functools.partial(self._carry_out, address, push)
+        self._backlog.run(("tunnel", address), job)
+
+    def carry_out_entries(self, push: Callable[[Any], None], entries: Any) -> None:
+        """After a failure each entry is tried alone, until a newer one replaces it."""
+        singles = {
+            (network_id, pair, address if pair == constants.FLOODING_ENTRY else ""): (
+                address,
+                {network_id: {**values, "ports": {address: [pair]}}},
+            )
+            for network_id, values in entries.items()
+            for address, pairs in values["ports"].items()
+            for pair in pairs
+        }
+        for key in singles:
+            self._backlog.discard(key)
+        try:
+            with self.hearing():
+                push(entries)
+            failed = set(self._agent.tun_br.unmade_tunnels)
+        except Exception:
+            LOG.exception("l2population's entries will be tried again")
+            failed = {address for address, _single in singles.values()}
+        for key, (address, single) in singles.items():
+            if address in failed:
+                again = functools.partial(push, single)
+                self._backlog.add(
+                    key, functools.partial(self._carry_out, address, again)
+                )
+
+    def _carry_out(self, address: str, push: Callable[[], None]) -> None:
+        unmade = self._agent.tun_br.unmade_tunnels
+        unmade.discard(address)
+        with self.hearing():
+            push()
+        if address in unmade:
+            raise RuntimeError(f"the tunnel to {address} has no ofport")
+
+    @contextlib.contextmanager
+    def pause(self) -> Iterator[bool]:
+        """Yields False if a push is under way. Otherwise none begins in the block."""
+        with self._lock:
+            yield not self._pushes
 
     @contextlib.contextmanager
     def hearing(self) -> Iterator[None]:
@@ -45,48 +100,71 @@ class Tunnels:
     def quiet_since(self) -> float:
         return self._clock() if self._pushes else self._last_push
 
-    def remove_stale(self, agent: Any) -> bool:
+    def retire(self, kind: str, address: str) -> None:
+        """Neutron deletes a host's tunnel, and goes on flooding to its number.
+
+        With l2population the entries decide, since a live host's agent can be deleted.
+        """
+        agent = self._agent
+        ofport = agent.tun_br_ofports.get(kind, {}).get(address)
+        if ofport and not agent.l2_pop:
+            for _network_id, mapping in compat.local_vlans(agent.vlan_manager):
+                stop_flooding(agent, mapping, {ofport})
+
+    def remove_stale(self) -> bool:
         """Call this once the server has named the other hosts. False if it is busy.
 
         Neutron takes each network's flood list over from the earlier run, and never
         learns that a host left while no agent ran.
         """
-        with self._lock:
-            if self._pushes:
+        agent = self._agent
+        with self.pause() as is_paused:
+            if not is_paused:
                 return False
             if agent.enable_tunneling and self._flooded is not None:
                 known = {n for by in agent.tun_br_ofports.values() for n in by.values()}
-                for mapping in compat.local_vlans(agent.vlan_manager):
+                for _network_id, mapping in compat.local_vlans(agent.vlan_manager):
                     named = self._flooded.get(mapping.vlan) if agent.l2_pop else None
-                    _trim_flood_list(agent, mapping, named or known)
+                    stale = flood_list(agent, mapping) - (named or known)
+                    stop_flooding(agent, mapping, stale)
                 _delete_ports(agent, known)
             self._flooded = None
             return True
 
 
-def _trim_flood_list(agent: Any, mapping: Any, wanted: set[int]) -> None:
-    if mapping.tun_ofports <= wanted:
+def flood_list(agent: Any, mapping: Any) -> set[int]:
+    """Neutron floods a new network to every tunnel, and does not note that."""
+    place = f"table={compat.CONSTANTS.FLOOD_TO_TUN},priority=1,dl_vlan={mapping.vlan}"
+    claim = agent.tun_br.flows.table.get(read_entry(place).key)
+    written = _OUTPUT.findall(claim.entry.actions) if claim else ()
+    return {*map(int, written), *mapping.tun_ofports.copy()}
+
+
+def stop_flooding(agent: Any, mapping: Any, ofports: set[int]) -> None:
+    before = flood_list(agent, mapping)
+    if before.isdisjoint(ofports):
         return
-    mapping.tun_ofports &= wanted
-    # Without l2population, a network floods to every tunnel of its type.
-    everywhere = agent.tun_br_ofports.get(mapping.network_type, {}).values()
-    ofports = mapping.tun_ofports if agent.l2_pop else sorted(everywhere)
-    if ofports:
-        agent.tun_br.install_flood_to_tun(
-            mapping.vlan, mapping.segmentation_id, ofports
-        )
+    mapping.tun_ofports -= ofports
+    if rest := sorted(before - ofports):
+        agent.tun_br.install_flood_to_tun(mapping.vlan, mapping.segmentation_id, rest)
     else:
         agent.tun_br.delete_flood_to_tun(mapping.vlan)
 
 
 def _delete_ports(agent: Any, known: set[int]) -> None:
-    """Only a row that has the name which Neutron would give it is Neutron's."""
+    """Other programs, such as bagpipe, give their tunnels the names that Neutron does.
+
+    So a tunnel stays if a flow of theirs names it, or if one of them may be running.
+    """
+    if agent.ext_manager.has_foreign:
+        return
     columns = ["name", "type", "options", "ofport"]
+    spared = {*known, *agent.tun_br.foreign_ofports}
     for row in agent.tun_br.get_ports_attributes("Interface", columns, if_exists=True):
         address = row["options"].get("remote_ip", "flow")
         if row["type"] not in agent.tunnel_types or address == "flow":
             continue
-        if address in agent.tun_br_ofports[row["type"]] or row["ofport"] in [*known]:
+        if address in agent.tun_br_ofports[row["type"]] or row["ofport"] in [*spared]:
             continue
         if row["name"] == agent.get_tunnel_name(row["type"], agent.local_ip, address):
             LOG.info("Deleting tunnel port %s, which nothing needs", row["name"])

@@ -101,7 +101,7 @@ class Vlans:
         )
         return tenant is not None and (mapping is None or mapping.vlan != tenant.vlan)
 
-    def prepare(self, details: Details) -> bool:
+    def prepare(self, details: Details, again: bool) -> bool:
         """Provision the port's network if it lacks its flows. True if it did."""
         network = [
             details[key]
@@ -113,12 +113,14 @@ class Vlans:
             )
         ]
         mapping = self.mapping_for(details)
-        if mapping and mapping.vlan in self._provisioned:
+        if mapping and mapping.vlan in self._provisioned and not again:
             return False
         segment = details["network_id"], str(details["segmentation_id"])
         if not mapping and segment in self._reserved:
             vlan = self._reserved.pop(segment)
             self._agent.vlan_manager.add(network[0], vlan, *network[1:])
+        elif not mapping and not self._free:
+            self._connections.give_up_on_a_vlan()
         try:
             self._agent.provision_local_vlan(*network)
         finally:

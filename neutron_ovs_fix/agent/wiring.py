@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
 
 from neutron.agent.common import ovs_lib
 from oslo_log import log as logging
@@ -33,7 +33,7 @@ _WORTH_A_BUNDLE = 3
 
 
 class FlowsRejected(Exception):
-    """The switch has refused flows, so a filter may be missing or incomplete."""
+    """The switch lacks flows that the port depends on. The cause has been logged."""
 
 
 class Adapters(NamedTuple):
@@ -65,7 +65,6 @@ class Wiring:
         self._neutron, self._ledger, self._seated = adapters, ledger, seated
         self._drop_flows, self._reporter, self._clock = drop_flows, reporter, clock
         self._failures = adapters.failures
-        self._rejections = 0
 
     # Teardown
 
@@ -95,10 +94,11 @@ class Wiring:
         for port_id, seat in seats.items():
             # Neutron does this only for a number that nobody has taken since.
             self._bridge.uninstall_flows(in_port=seat.ofport)
+            # This is a message, so it takes the filter away even if ovs-ofctl fails.
+            self._bridge.uninstall_flows(reg5=seat.ofport)
             self._agent._clean_network_ports(port_id)
             if port_id in errors:
                 _log_failure("Teardown", port_id, errors[port_id])
-                self._bridge.uninstall_flows(reg5=seat.ofport)
                 self._neutron.vlans.unlist(port_id)
             if compat.qos_policy_id(self._seated.pop(port_id, {})):
                 self._delete_queue_flows(seat.ofport)
@@ -122,12 +122,14 @@ class Wiring:
     def can_update(self, details: Details) -> bool:
         """Can Neutron bring a wired port up to these details while it is open?
 
-        Its firewall keeps a port's first local VLAN. And when port security is turned
-        on or off, it deletes the port's flows before it writes the new ones, so that
-        the port's packets pass other guests' filters meanwhile.
+        Its firewall keeps a port's first local VLAN and segmentation id. And when port
+        security is turned on or off, it deletes the port's flows before it writes the
+        new ones, so that the port's packets pass other guests' filters meanwhile.
         """
-        before, key = self._seated[details["port_id"]], "port_security_enabled"
-        if self._neutron.firewall.uses_flows and before[key] != details[key]:
+        before = self._seated[details["port_id"]]
+        keys = "port_security_enabled", "segmentation_id"
+        is_same = all(before[key] == details[key] for key in keys)
+        if self._neutron.firewall.uses_flows and not is_same:
             return False
         return not self._neutron.vlans.has_changed(details)
 
@@ -149,11 +151,6 @@ class Wiring:
         with patience():
             check = self._failures.raise_if_shared
             errors = isolate([*batch.wire, *batch.refilter], attempt, check)
-            # A rejection closes the port, so make sure that it is not a passing one.
-            for port_id, error in list(errors.items()):
-                if isinstance(error, FlowsRejected):
-                    del errors[port_id]
-                    errors.update(isolate([port_id], attempt, check))
         for port_id, error in {**self._failures.caught, **errors}.items():
             port = ports[port_id]
             if isinstance(error, NotYet):
@@ -163,23 +160,40 @@ class Wiring:
                 continue
             _log_failure("Wiring", port_id, error)
             port.refilter = Refilter.NO  # The next try refreshes its filter.
-            self._ledger.fail(port_id, self._clock())
             if isinstance(error, FlowsRejected):
-                port.wired = port.inherited = False
-                self._reporter.down(port_id)
+                self._give_up_for_now(port_id)
+            else:
+                self._ledger.fail(port_id, self._clock())
+
+    def _give_up_for_now(self, port_id: str) -> None:
+        flows, port = self._neutron.flows, self._ledger.ports[port_id]
+        self._ledger.fail(port_id, self._clock(), not flows.is_a_bridge_away)
+        if not port.wired and not port.inherited:
+            self._reporter.down(port_id)
+            # A remote group that does not fit must not hold up the network's others.
+            if port.seat and port.seat.uuid in self._ledger.fenced:
+                with flows.batch():
+                    flows.release([port_id])
 
     def _wire(self, details: dict[str, Details], port_ids: Sequence[str]) -> None:
         with self._neutron.flows.batch():
             refresh = {id_ for id_ in details if self._prepare(id_, details[id_])}
             ups = self._run_neutron(details, port_ids)
-            self._confirm()
+            self._confirm(details.values())
         self._note_outcome(details, port_ids, ups, refresh)
 
-    def _confirm(self) -> None:
-        for port_id in self._neutron.flows.confirm() & self._ledger.ports.keys():
-            error = FlowsRejected(
-                "the switch has rejected its flows; the error is above"
-            )
+    def _confirm(self, ports: Iterable[Details]) -> None:
+        """A port that runs on confirmed flows keeps them while the writer tries on."""
+        flows = self._neutron.flows
+        flows.commit()
+        new = [
+            details
+            for details in ports
+            for port in [self._ledger.ports[details["port_id"]]]
+            if not port.wired or port.need is Need.REWIRE
+        ]
+        for port_id in flows.incomplete(new):
+            error = FlowsRejected("the switch lacks some of its flows")
             self._failures.caught.setdefault(port_id, error)
 
     def _run_neutron(
@@ -195,7 +209,6 @@ class Wiring:
             "updated": updated,
         }
         self._ledger.want_refilter(neutron.firewall.take_changed())
-        self._rejections = self._bridge.rejections
         with neutron.firewall.refiltering(set(port_ids) - details.keys()) as refiltered:
             try:
                 describing = neutron.client.describing(self._seated)
@@ -222,15 +235,18 @@ class Wiring:
             port = ports[port_id]
             if port_id in ups and port.seat:
                 neutron.vlans.bound(details[port_id])
-                self._reporter.up(port_id, ups[port_id] or port_id in refresh)
-                self._ledger.finish(port_id)
-            elif port.wired and port.need is Need.UPDATE:
-                # Neutron 29 refreshes only the filter of a port that is migrating.
+                if not self._is_leaving(port_id):
+                    self._reporter.up(port_id, ups[port_id] or port_id in refresh)
                 self._ledger.finish(port_id)
             else:
                 # Neutron has skipped the port, because its row has just changed.
                 self._ledger.fail(port_id, self._clock())
         self._reporter.send()
+
+    def _is_leaving(self, port_id: str) -> bool:
+        """Nova would take a report for the word of the migration's target."""
+        target = self._seated[port_id].get("migrating_to") or self._agent.conf.host
+        return target != self._agent.conf.host and not compat.reports_a_migrating_port()
 
     def _let_in(self, seats: Sequence[Row | None]) -> None:
         """Take down the part of the fence that is a flow."""
@@ -246,8 +262,7 @@ class Wiring:
             with self._failures.catching(port_id):
                 self._neutron.extensions.reset(port_id)
         if port.need > Need.UPDATE or not port.wired:
-            # Neutron 29 skips a port that has a binding on another host, to keep an
-            # update from reporting it up. But a port without flows would stay dark.
+            # Only a mere update of a migrating port goes unreported.
             details = {**details, "migrating_to": None}
         # The switch refuses a whole bundle, other ports' flows too, for one bad MAC.
         mac = port.row.mac if port.row else ""
@@ -255,17 +270,17 @@ class Wiring:
             port_id, mac if netutils.is_valid_mac(mac) else details["mac_address"]
         )
         self._seated[port_id] = details
-        with self._neutron.flows.on_behalf_of(owners.network(details["network_id"])):
-            return self._neutron.vlans.prepare(details) or port.need is Need.REWIRE
+        flows, network = self._neutron.flows, owners.network(details["network_id"])
+        with flows.on_behalf_of(network):
+            is_new = self._neutron.vlans.prepare(details, flows.is_waiting(network))
+        return is_new or port.need is Need.REWIRE
 
     def open_rows(self, bound: Sequence[Details]) -> list[Details]:
         """Neutron has written these ports' filters, so their rows may have their tags.
 
         Returns the ports whose rows are still there, and whose wiring has not failed.
         """
-        self._confirm()
-        if self._bridge.rejections != self._rejections:
-            raise FlowsRejected("ovs-ofctl could not add flows; its error is above")
+        self._confirm(bound)
         vifs = self._bridge.get_vifs_by_ids([details["port_id"] for details in bound])
         skipped = filter(self._neutron.firewall.has_skipped, vifs)
         not_whole = {*skipped, *self._failures.caught}

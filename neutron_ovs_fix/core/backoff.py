@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Hashable, NamedTuple
 
 #: This many repairs of one thing are made without a pause.
@@ -23,8 +24,11 @@ class Backoff:
         self._records: dict[Hashable, _Record] = {}
 
     def allows(self, subject: Hashable, now: float) -> bool:
+        return self.allows_at(subject) <= now
+
+    def allows_at(self, subject: Hashable) -> float:
         record = self._records.get(subject)
-        return record is None or record.at + self._pause(record) <= now
+        return record.at + self._pause(record) if record else -math.inf
 
     def repaired(self, subject: Hashable, now: float) -> float:
         """Returns the seconds for which the subject is now left alone, if any.

@@ -36,6 +36,7 @@ class Verdict(enum.Enum):
     REBINDING = "the server is in the middle of binding it to this host"
     FOREIGN = "the server has no such port"
     WAITING = "the server has been asked, and has not answered yet"
+    ERROR = "the server has been asked, and has answered with an error"
     FAILED = "Neutron raises an error when it is asked about this port"
 
 
@@ -62,6 +63,7 @@ class Refilter(enum.Enum):
 
 # Looking an enum's member up takes longer than all the rest of Port.is_at_rest().
 _UP_TO_DATE, _OPEN = Refilter.NO, Verdict.OPEN
+_REFUSED = Verdict.CLOSED, Verdict.REBINDING, Verdict.FOREIGN
 
 
 @dataclasses.dataclass
@@ -69,10 +71,12 @@ class Retry:
     failures: int = 0
     at: float = 0.0
 
-    def failed(self, now: float, interval: float) -> None:
+    def failed(
+        self, now: float, interval: float, slowest: int = SLOW_RETRY_INTERVALS
+    ) -> None:
         """Tries go by the clock, so a quicker loop does not use them up sooner."""
         self.failures += 1
-        intervals = 1 if self.failures <= QUICK_TRIES else SLOW_RETRY_INTERVALS
+        intervals = 1 if self.failures <= QUICK_TRIES else slowest
         self.at = now + intervals * interval
 
 
@@ -96,11 +100,14 @@ class Port:
     #: Its need cannot be met until the server answers.
     waiting: bool = False
     retry: Retry = dataclasses.field(default_factory=Retry)
+    #: The agent has closed it, and not even a push opens it before this time.
+    closed_until: float = 0.0
     rebinding_since: float | None = None
     gone_since: float | None = None
 
     def is_due(self, now: float) -> bool:
-        return bool(self.need) and not self.waiting and self.retry.at <= now
+        due_at = max(self.retry.at, self.closed_until)
+        return bool(self.need) and not self.waiting and due_at <= now
 
     def is_at_rest(self) -> bool:
         """It is wired, and nothing is to be done for it. Most ports are, mostly."""
@@ -115,8 +122,7 @@ class Port:
 
     @property
     def may_pass_traffic(self) -> bool:
-        refused = (Verdict.CLOSED, Verdict.REBINDING, Verdict.FOREIGN)
-        return self.row is not None and self.verdict not in refused
+        return self.row is not None and self.verdict not in _REFUSED
 
     @property
     def keeps_seat(self) -> bool:
@@ -271,15 +277,17 @@ class Ledger:
             if now < port.rebinding_since + self.interval:
                 port.retry.at = port.rebinding_since + self.interval
                 return
-        if verdict in (Verdict.WAITING, Verdict.FAILED):
+        if verdict in (Verdict.WAITING, Verdict.ERROR, Verdict.FAILED):
             # Without news, a port that was refused stays refused.
-            if port.verdict is Verdict.OPEN:
+            if port.verdict not in _REFUSED:
                 port.verdict = verdict
         else:
             port.verdict = verdict
 
         if verdict is Verdict.WAITING:
             port.waiting = True
+        elif verdict is Verdict.ERROR:
+            port.retry.failed(now, self.interval, slowest=QUICK_TRIES)
         elif verdict is Verdict.FAILED:
             port.retry.failed(now, self.interval)
         elif not port.may_pass_traffic:
@@ -303,11 +311,18 @@ class Ledger:
         port.wired, port.inherited = True, False
         port.need, port.retry = Need.NOTHING, Retry()
 
-    def fail(self, port_id: str, now: float) -> None:
+    def fail(self, port_id: str, now: float, is_own_fault: bool = True) -> None:
         """Wiring the port has raised. Stock then tries every interval, for ever."""
         self.want([port_id], Need.UPDATE)
         port = self.ports[port_id]
-        port.retry = Retry(port.retry.failures + 1, at=now + self.interval)
+        port.retry = Retry(port.retry.failures + is_own_fault, at=now + self.interval)
+
+    def close(self, port_id: str, until: float) -> None:
+        """The agent cannot keep the port's filter in place, so its row is fenced."""
+        port = self.ports[port_id]
+        port.wired = port.inherited = False
+        port.needs_new_seat = port.seat is not None
+        port.need, port.closed_until = max(port.need, Need.WIRE), until
 
     def unseat(self, port_id: str, seat: Row, failed: bool, now: float) -> None:
         """Neutron has torn the seat down, or has `failed` to."""

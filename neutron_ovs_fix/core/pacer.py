@@ -84,6 +84,11 @@ class Pacer:
                     return now < tick
             self._signal.wait(due - now)
 
+    def skip_wait(self) -> None:
+        """Call this in place of wait(), where Neutron does the sleeping."""
+        with self._lock:
+            self._begin(time.monotonic())
+
     def _wanted_at(self) -> float:
         hurried = min(self._last_hurry + QUIET, self._first_hurry + GATHER)
         nudged = max(self._first_nudge + QUIET, self._busy_at + self._interval)

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from neutron_ovs_fix.core.ledger import Ledger, Need, Port, Refilter, Verdict
+from neutron_ovs_fix.core.ledger import (
+    QUICK_TRIES,
+    Ledger,
+    Need,
+    Port,
+    Refilter,
+    Verdict,
+)
 from neutron_ovs_fix.core.reading import Reading, Row
 
 #: Ports that cannot pass traffic yet are wired this many at a time, so that the first
@@ -79,11 +86,14 @@ def awaits_start(ledger: Ledger) -> bool:
     """Is the server yet to describe a port that runs on an earlier run's flows?
 
     Then nothing may be wired, if the first filter that Neutron writes replaces rules
-    which such ports share: iptables' chains or, without the flow table, a remote
-    group's flows.
+    which such ports share: iptables' chains or, on Stein, a remote group's flows. An
+    error is no description, but one that lasts must not stop the whole host for ever.
     """
     return ledger.starts_together and any(
-        port.inherited and port.waiting for port in ledger.ports.values()
+        port.waiting
+        or (port.verdict is Verdict.ERROR and port.retry.failures <= 2 * QUICK_TRIES)
+        for port in ledger.ports.values()
+        if port.inherited
     )
 
 

@@ -126,11 +126,14 @@ def read_selector(line: str, strict: bool) -> Selector:
 
 
 def _split(head: str) -> tuple[dict[str, str], list[str]]:
-    settings, words = {}, []
+    settings: dict[str, str] = {}
+    words: list[str] = []
     for word in head.replace(",", " ").split():
         name, _, value = word.partition("=")
         if name in _SETTINGS:
             settings[name] = value
+        elif word == "igmp":  # OVS 2.11 to 2.16 print this, and cannot read it.
+            words += "ip", "nw_proto=2"
         else:
             words.append(word)
     return settings, words

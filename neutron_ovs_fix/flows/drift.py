@@ -49,7 +49,9 @@ class Comparison:
             is_changing = desired.key in skip or table.is_pending(desired.key)
             if is_changing or desired.cookie not in ours:
                 continue
-            if found is None or found.cookie != desired.cookie:
+            if found and desired.key in table.overridden:
+                continue
+            if found is None or found.cookie != desired.cookie or found.expires:
                 drift.missing.append(claim)
             elif _plain(found.actions) == _plain(desired.actions):
                 right[line] = desired
@@ -62,6 +64,8 @@ class Comparison:
         for key, (line, found) in dump.flows.items():
             # A flow that expires is a learnt one, though it bears our cookie.
             if line in right or found.cookie not in ours or found.expires:
+                continue
+            if (found.cookie, found.table, found.priority) in table.unrecorded:
                 continue
             if not (table.get(key) or key in skip or table.is_pending(key)):
                 drift.stray.append(found)

@@ -58,6 +58,12 @@ def read_entry(message: Any) -> Entry:
     )
 
 
+def read_place(message: Any) -> Entry:
+    """Where a flow goes, even one whose actions are not known."""
+    words = match_words(message.match)
+    return entry(message.table_id, message.priority, words, "?", message.cookie)
+
+
 def read_selector(message: Any) -> Selector:
     is_strict = message.command in (_MODIFY_STRICT, _DELETE_STRICT)
     return Selector(

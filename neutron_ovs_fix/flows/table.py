@@ -3,6 +3,8 @@
 desired    What Neutron's code has asked for, and has not deleted since.
 installed  What the switch has confirmed. It is the same, but for the `pending` keys.
 
+A write that fails leaves its keys pending, and never changes what is desired.
+
 Each flow is claimed by the owners on whose behalf it was asked for. The newest claim
 is the one that is desired, and it gives way to the one before when its owner goes.
 """
@@ -14,7 +16,7 @@ import re
 from typing import Iterable, Iterator, NamedTuple
 
 from neutron_ovs_fix.flows import match
-from neutron_ovs_fix.flows.commands import ALL_BITS, Entry, Selector
+from neutron_ovs_fix.flows.commands import ALL_BITS, Entry, Selector, read_entry
 
 _LEARN = re.compile(r"learn\(table=(\d+)")
 _EXPIRY = re.compile(r"timeout=[1-9]")
@@ -42,18 +44,25 @@ class Claim(NamedTuple):
 class Change(NamedTuple):
     """What makes one key of the switch as desired. None stands for no flow."""
 
-    installed: Entry | None
+    installed: Claim | None
     desired: Claim | None
+    #: A flow whose write has failed. The switch may have taken it all the same.
+    attempted: Entry | None = None
 
     def opens(self, table: int) -> bool:
         """Does it write a flow into this table?"""
         return self.desired is not None and self.desired.entry.table == table
 
+    @property
+    def entry(self) -> Entry:
+        """The flow that is to be written, or deleted."""
+        claim = self.desired or self.installed
+        entry = claim.entry if claim else self.attempted
+        assert entry
+        return entry
+
     def line(self) -> str:
-        if self.desired:
-            return self.desired.entry.add_line()
-        assert self.installed
-        return self.installed.delete_line()
+        return self.entry.add_line() if self.desired else self.entry.delete_line()
 
 
 class Table:
@@ -66,15 +75,24 @@ class Table:
         #: The keys that have each of the indexed fields.
         self._index: dict[str, set[str]] = collections.defaultdict(set)
         #: What is installed, for each key at which that may not be what is desired.
-        self._pending: dict[str, Entry | None] = {}
+        self._pending: dict[str, Claim | None] = {}
+        #: The flows of writes that have failed, by key.
+        self._attempted: dict[str, Entry] = {}
         #: Deletes that may also take flows which are not recorded, such as learnt ones.
         #: The switch must be given these as they are, before the other changes.
         self.wide_deletes: list[Selector] = []
         #: The tables into which the switch itself learns flows.
         self.learnt: set[int] = set()
         self.cookies: set[int] = set()
-        #: The cookies under which something was done that the table cannot follow.
-        self.opaque: set[int] = set()
+        #: The cookie, table and priority of each flow that could not be recorded.
+        self.unrecorded: set[tuple[int, int, int]] = set()
+        #: The keys at which an extension has put something that could not be recorded.
+        self.overridden: set[str] = set()
+        #: The keys of flows that Neutron has written, perhaps with OpenFlow 1.0. The
+        #: switch prints such a flow in other words once we have written it again.
+        self.respelt: set[str] = set()
+        #: How many flows the switch has added, replaced or deleted at our request.
+        self.writes = 0
         #: While this is a set, it gets each key whose flow may have been written.
         self.touched: set[str] | None = None
 
@@ -122,41 +140,37 @@ class Table:
         by_key[key] = (*earlier, Claim(entry, owner))
         if owner.is_whole:
             self._owned[owner].add(key)
-        if entry.cookie in self.opaque:
+        if key in self.overridden:
+            self.overridden.remove(key)
             self._pending[key] = None
         self.cookies.add(entry.cookie)
         if "learn(" in entry.actions:
             self.learnt.update(map(int, _LEARN.findall(entry.actions)))
-            # Nothing would tell learnt flows that do not expire from strays.
+            # Nothing else would tell learnt flows that do not expire from strays.
             if not _EXPIRY.search(entry.actions):
-                self.opaque.add(entry.cookie)
+                learnt = read_entry(entry.actions.partition("learn(")[2].split(")")[0])
+                self.unrecorded.add((learnt.cookie, learnt.table, learnt.priority))
 
-    def release(self, owner: Owner, keys: Iterable[str] | None = None) -> None:
-        """Withdraw the owner's claims: all of them, or those to these keys."""
-        owned = self._owned.pop(owner, set())
-        for key in owned if keys is None else keys:
+    def release(self, owner: Owner) -> None:
+        """Withdraw all of the owner's claims."""
+        for key in self._owned.pop(owner, ()):
             claims = self._table_of(key).get(key, ())
             self._note(key, claims)
             self._keep(key, tuple(claim for claim in claims if claim.owner != owner))
-        if keys is not None and owned.difference(keys):
-            self._owned[owner] = owned.difference(keys)
 
     def delete(self, selector: Selector) -> None:
-        for entry in self.select(selector):
-            self._note(entry.key, self._claims[entry.table][entry.key])
-            self._drop(entry.key)
+        self._withdraw(selector)
         self.delete_unrecorded(selector)
 
     def delete_unrecorded(self, selector: Selector) -> None:
         """Delete from the switch what the selector takes, but for what is desired."""
-        if not (
+        if (
             selector.cookie_mask != ALL_BITS
-            or selector.cookie not in self.cookies - self.opaque
+            or selector.cookie not in self.cookies
+            or any(place[0] == selector.cookie for place in self.unrecorded)
             or (self.learnt and selector.table in (None, *self.learnt))
         ):
-            return
-        self.wide_deletes.append(selector)
-        self._uninstall(selector)
+            self.wide_deletes.append(selector)
 
     def select(self, selector: Selector) -> list[Entry]:
         """The desired flows that the selector takes."""
@@ -182,17 +196,25 @@ class Table:
     def added(self, entry: Entry, owner: Owner) -> None:
         """The switch has been given this flow by other means."""
         self.add(entry, owner)
-        del self._pending[entry.key]
-        # A wide delete that is still to be sent would take it again.
-        if any(_taken_by(selector, [entry]) for selector in self.wide_deletes):
-            self._pending[entry.key] = None
+        self.confirm([entry.key])
 
     def deleted(self, selector: Selector) -> None:
         """The switch has been given this delete by other means."""
-        for entry in self.select(selector):
-            self._note(entry.key, self._claims[entry.table][entry.key])
-            self._drop(entry.key)
-        self._uninstall(selector)
+        self._withdraw(selector)
+        self.uninstall(selector)
+
+    def uninstall(self, selector: Selector) -> None:
+        """The switch carries this delete out, which leaves what is desired as it is."""
+        settled = (e for e in self.select(selector) if e.key not in self._pending)
+        pending = (claim.entry for claim in self._pending.values() if claim)
+        for entry in [*settled, *_taken_by(selector, pending)]:
+            self._touch(entry.key)
+            self._pending[entry.key] = None
+            self.writes += 1
+
+    def found(self, claim: Claim) -> None:
+        """Somebody else has left this on the switch, in place of what is desired."""
+        self._pending[claim.entry.key] = claim
 
     def forget(self, keys: Iterable[str]) -> None:
         """The switch has lost these flows, and they are not to be written again."""
@@ -200,6 +222,7 @@ class Table:
             self._touch(key)
             self._drop(key)
             self._pending.pop(key, None)
+            self._attempted.pop(key, None)
 
     def lost_everything(self) -> None:
         for claim in self:
@@ -215,35 +238,50 @@ class Table:
         return bool(self._pending or self.wide_deletes)
 
     def changes(self) -> dict[str, Change]:
-        """By key. Call confirm() for those that the switch has taken."""
+        """By key. Call confirm() or failed() for those that are sent."""
         found = {}
         for key, installed in self._pending.items():
-            desired = self.get(key)
-            if not desired.entry.same_effect(installed) if desired else installed:
-                found[key] = Change(installed, desired)
+            desired, attempted = self.get(key), self._attempted.get(key)
+            is_same = (
+                desired.entry.same_effect(installed.entry)
+                if desired and installed
+                else desired is installed
+            )
+            if attempted or not is_same:
+                found[key] = Change(installed, desired, attempted)
         self._pending = {key: change.installed for key, change in found.items()}
         return found
+
+    def waiting_owners(self, keys: Iterable[str]) -> set[Owner]:
+        """Everybody who has asked for a flow at one of these keys."""
+        return {c.owner for key in keys for c in self._table_of(key).get(key, ())}
 
     def confirm(self, keys: Iterable[str]) -> None:
         for key in keys:
             self._touch(key)
             del self._pending[key]
+            self._attempted.pop(key, None)
+            self.writes += 1
+
+    def failed(self, entries: Iterable[Entry]) -> None:
+        """A write or a delete that is reported as failed may still have been made."""
+        for entry in entries:
+            self._note(entry.key, self._claims[entry.table].get(entry.key, ()))
+            self._attempted[entry.key] = entry
 
     def _note(self, key: str, claims: tuple[Claim, ...]) -> None:
         """Call this with a key's claims before they change."""
         self._touch(key)
-        self._pending.setdefault(key, claims[-1].entry if claims else None)
+        self._pending.setdefault(key, claims[-1] if claims else None)
 
     def _touch(self, key: str) -> None:
         if self.touched is not None:
             self.touched.add(key)
 
-    def _uninstall(self, selector: Selector) -> None:
-        settled = (e for e in self.select(selector) if e.key not in self._pending)
-        pending = _taken_by(selector, filter(None, self._pending.values()))
-        for entry in [*settled, *pending]:
-            self._touch(entry.key)
-            self._pending[entry.key] = None
+    def _withdraw(self, selector: Selector) -> None:
+        for entry in self.select(selector):
+            self._note(entry.key, self._claims[entry.table][entry.key])
+            self._drop(entry.key)
 
     def _keep(self, key: str, claims: tuple[Claim, ...]) -> None:
         if claims:
@@ -257,6 +295,8 @@ class Table:
                 self._owned[claim.owner].discard(key)
 
     def _remove(self, key: str) -> tuple[Claim, ...]:
+        self.overridden.discard(key)
+        self.respelt.discard(key)
         for field in _INDEXED.findall(key):
             keys = self._index[field]
             keys.discard(key)

@@ -16,7 +16,6 @@ from ovsdbapp.backend.ovs_idl import idlutils
 from neutron_ovs_fix.core.batches import isolate
 from neutron_ovs_fix.core.reading import DEAD_VLAN, HELD_VLAN, Row
 
-_CLOSED = {"tag": DEAD_VLAN, "vlan_mode": "trunk", "trunks": DEAD_VLAN}
 #: The priority of the flow that Neutron's drop_port() writes.
 _DROP_PRIORITY = 2
 #: Keys and values of a Port row's other_config.
@@ -42,10 +41,16 @@ class Tag(NamedTuple):
 
     @property
     def is_closed(self) -> bool:
-        return self._asdict() == _CLOSED or self == (DEAD_VLAN, "trunk", [DEAD_VLAN])
+        return self in (CLOSED, UNTAGGED)
 
     def is_open_on(self, vlan: int | None) -> bool:
         return bool(self.tag == vlan and self.vlan_mode in ([], "access"))
+
+
+CLOSED = Tag(DEAD_VLAN, "trunk", [DEAD_VLAN])
+#: A row without a tag is a trunk too, and stops being one when it is given a tag. That
+#: is all that an old stock agent does to open a row.
+UNTAGGED = Tag([], [], [DEAD_VLAN])
 
 
 def read_tags(bridge: Any, names: Sequence[str]) -> dict[str, Tag]:
@@ -54,7 +59,10 @@ def read_tags(bridge: Any, names: Sequence[str]) -> dict[str, Tag]:
 
 
 def _tag(port: Mapping[str, Any]) -> Tag:
-    return Tag(port["tag"], port["vlan_mode"], port["trunks"])
+    """ovsdbapp may give a set of one as its only member."""
+    trunks = port["trunks"]
+    trunks = trunks if isinstance(trunks, list) else [trunks]
+    return Tag(port["tag"], port["vlan_mode"], trunks)
 
 
 def read_tagging(bridge: Any) -> dict[str, Tagging]:
@@ -78,8 +86,10 @@ def close_rows(bridge: Any, names: Sequence[str]) -> None:
 
     def commands(port: Mapping[str, Any]) -> Iterable[Any]:
         name, vlan = port["name"], port["other_config"].get("tag")
-        if not _tag(port).is_closed:
-            yield bridge.ovsdb.db_set("Port", name, *_CLOSED.items())
+        if _tag(port) != bridge.closed_tag:
+            yield bridge.ovsdb.db_set(
+                "Port", name, *bridge.closed_tag._asdict().items()
+            )
         if vlan is not None:
             yield bridge.ovsdb.db_set("Port", name, ("other_config", {HELD_VLAN: vlan}))
             yield bridge.ovsdb.db_remove("Port", name, "other_config", "tag")

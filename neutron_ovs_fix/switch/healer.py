@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import logging
 from typing import Callable, Container, Iterator
 
@@ -14,109 +15,127 @@ from neutron_ovs_fix import background
 from neutron_ovs_fix.core.backoff import Backoff
 from neutron_ovs_fix.flows.commands import Entry
 from neutron_ovs_fix.flows.drift import Comparison, Drift, Dump
-from neutron_ovs_fix.flows.table import Owner
-from neutron_ovs_fix.switch.writer import Bridge, SwitchAway, Writer
+from neutron_ovs_fix.flows.table import Claim, Owner
+from neutron_ovs_fix.switch.bridge import Bridge, SwitchAway
+from neutron_ovs_fix.switch.watch import Watch
+from neutron_ovs_fix.switch.writer import Writer
 
 LOG = logging.getLogger(__name__)
 
 
+@dataclasses.dataclass
 class Healer:
-    def __init__(
-        self,
-        writer: Writer,
-        interval: float,
-        cookies_of: Callable[[str], Container[int]],
-        canary_table: int,
-        record: Callable[[Owner, str], None],
-        clock: Callable[[], float],
-        afterwards: Callable[[], None],
-    ) -> None:
-        """`cookies_of` gives the cookies that this run has reserved on a bridge.
+    writer: Writer
+    #: The seconds between two comparisons that nothing has asked for.
+    interval: float
+    #: Makes what tells when somebody else has changed a bridge.
+    watch: Callable[[Bridge], Watch]
+    backoff: Backoff
+    #: Gives the cookies that this run has reserved on a bridge.
+    cookies_of: Callable[[str], Container[int]]
+    canary_table: int
+    #: Is told the owner and the reason of each repair.
+    record: Callable[[Owner, str], None]
+    clock: Callable[[], float]
+    #: Is called when a comparison has let go of its dumps.
+    afterwards: Callable[[], None]
 
-        `afterwards` is called when a comparison has let go of its dumps.
-        """
-        self._writer, self._interval = writer, interval
-        self._cookies_of, self._canary_table = cookies_of, canary_table
-        self._record, self._clock = record, clock
+    def __post_init__(self) -> None:
+        #: The owners on br-int whose repairs do not last, each with a pause in seconds.
+        self.contested: collections.deque[tuple[Owner, float]] = collections.deque()
+        self._watches = {b: self.watch(b) for b in self.writer.bridges.values()}
         self._comparisons: dict[str, Comparison] = collections.defaultdict(Comparison)
-        self._backoff = Backoff(interval)
         self._worker = background.Worker(self._run)
-        self._afterwards = afterwards
-        self._due = clock() + interval
+        self._due = self.clock() + self.interval
 
     def run_if_due(self) -> None:
         """Call this only while the rows can be read."""
-        now = self._clock()
-        if self._interval and self._due <= now:
-            self._due = max(self._due + self._interval, now + self._interval / 2)
+        now = self.clock()
+        if self._due <= now:
+            self._due = max(self._due + self.interval, now + self.interval / 2)
+            for watch in self._watches.values():
+                watch.suspect(now)
+        if [watch for watch in self._watches.values() if watch.poll(now)]:
             self._worker.run_soon()
 
     def _run(self) -> None:
-        self._heal()
-        self._afterwards()
+        for bridge, watch in self._watches.items():
+            if watch.take(self.clock()):
+                try:
+                    self._heal(bridge)
+                except SwitchAway:
+                    watch.failed(self.clock())
+                else:
+                    watch.succeeded()
+        self.afterwards()
 
-    def _heal(self) -> None:
-        integration, *others = bridges = list(self._writer.bridges.values())
-        with contextlib.suppress(SwitchAway), contextlib.ExitStack() as stack:
-            touched = {b: stack.enter_context(_watching(b)) for b in bridges}
-            dumps = {}
-            for bridge in others:
-                with contextlib.suppress(SwitchAway):  # Somebody has deleted it.
-                    dumps[bridge] = self._dump(bridge)
-            dumps[integration] = self._dump(integration)
+    def _heal(self, bridge: Bridge) -> None:
+        integration = next(iter(self._watches))
+        with _watching(bridge) as touched:
+            dump = self._dump(bridge)
             # Without its canary the switch has restarted, and ports may have new
             # numbers. That is for the loop to find out, before anything is put back.
-            flows = dumps[integration].flows.values()
-            if any(entry.table == self._canary_table for _line, entry in flows):
-                for bridge in filter(dumps.__contains__, bridges):
-                    self._heal_bridge(bridge, dumps.pop(bridge), touched[bridge])
-                LOG.debug("Compared the desired flows with the installed ones")
+            if bridge is integration:
+                flows = dump.flows.values()
+                has_canary = any(entry.table == self.canary_table for _, entry in flows)
+            else:
+                has_canary = bool(integration.dump(f"table={self.canary_table}"))
+            if not has_canary:
+                raise SwitchAway("the switch has restarted")
+            self._undo_drift(bridge, dump, touched, bridge is integration)
+        if bridge is integration:
+            LOG.debug("Compared the desired flows with the installed ones")
 
     def _dump(self, bridge: Bridge) -> Dump:
         return self._comparisons[bridge.name].read(bridge.dump())
 
-    def _heal_bridge(self, bridge: Bridge, before: Dump, touched: set[str]) -> None:
-        comparison, table, now = (
-            self._comparisons[bridge.name],
-            bridge.table,
-            self._clock(),
-        )
-        reserved = self._cookies_of(bridge.name)
+    def _undo_drift(
+        self, bridge: Bridge, before: Dump, touched: set[str], has_filters: bool
+    ) -> None:
+        """A bridge that has filters is never left as another program has made it."""
+        comparison, table = self._comparisons[bridge.name], bridge.table
+        now, reserved = self.clock(), self.cookies_of(bridge.name)
+
+        def may_repair(owner: Owner) -> bool:
+            if has_filters or self.backoff.allows(owner, now):
+                return True
+            self._watches[bridge].suspect(self.backoff.allows_at(owner))
+            return False
+
         with bridge.lock:
-            ours = {c for c in table.cookies - table.opaque if c in reserved}
+            ours = {cookie for cookie in table.cookies if cookie in reserved}
             drift = comparison.compare(before, table, ours, touched)
             drift = Drift(
-                [c for c in drift.missing if self._backoff.allows(c.owner, now)],
-                drift.stray if self._backoff.allows(bridge.owner, now) else [],
-                [c for c in drift.unsure if self._backoff.allows(c.owner, now)],
+                [claim for claim in drift.missing if may_repair(claim.owner)],
+                [entry for entry in drift.stray if may_repair(bridge.owner)],
+                [claim for claim in drift.unsure if may_repair(claim.owner)],
             )
-            for claim in list(drift.unsure):
-                if claim.entry.cookie in bridge.respelt:
-                    drift.unsure.remove(claim)
-                    comparison.accept(before, claim.entry)
             if not any(drift):
                 return
-            written = _write(bridge, drift)
+            respelt = table.respelt.intersection(c.entry.key for c in drift.unsure)
+            claims = _write(bridge, drift)
+            table.respelt.difference_update(claim.entry.key for claim in claims)
         # Only what has changed on the switch is a repair. The rest was a matter of
         # spelling.
         after = self._dump(bridge)
 
         def has_changed(entry: Entry) -> bool:
             key = entry.key
-            return key not in touched and before.line_of(key) != after.line_of(key)
+            is_excused = key in touched or key in respelt
+            return not is_excused and before.line_of(key) != after.line_of(key)
 
-        claims = [c for c in drift.missing + drift.unsure if c.owner in written]
         for claim in claims:
             if claim.entry.key not in touched:
                 comparison.accept(after, claim.entry)
         lost = [(c.owner, c.entry) for c in claims if has_changed(c.entry)]
         stray = [(bridge.owner, entry) for entry in drift.stray if has_changed(entry)]
-        self._count(bridge, "flows_missing", lost, now)
-        self._count(bridge, "flows_stray", stray, now)
+        for reason, found in ("flows_missing", lost), ("flows_stray", stray):
+            for owner in self._count(bridge, reason, found):
+                self._back_off(owner, now, has_filters)
 
     def _count(
-        self, bridge: Bridge, reason: str, found: list[tuple[Owner, Entry]], now: float
-    ) -> None:
+        self, bridge: Bridge, reason: str, found: list[tuple[Owner, Entry]]
+    ) -> list[Owner]:
         counts, examples = collections.Counter(o for o, _ in found), dict(found)
         for owner, count in counts.items():
             LOG.warning(
@@ -126,32 +145,39 @@ class Healer:
                 bridge.name,
                 examples[owner].add_line().partition(" ")[2],
             )
-            self._record(owner, reason)
-            pause = self._backoff.repaired(owner, now)
-            if pause:
-                LOG.warning(
-                    "Something keeps changing the flows of %s. They are left as they "
-                    "are for %d s.",
-                    owner,
-                    pause,
-                )
+            self.record(owner, reason)
+        return list(counts)
+
+    def _back_off(self, owner: Owner, now: float, has_filters: bool) -> None:
+        pause = self.backoff.repaired(owner, now)
+        if pause and has_filters:
+            LOG.warning("Something keeps changing the flows of %s", owner)
+            self.contested.append((owner, pause))
+        elif pause:
+            LOG.warning(
+                "Something keeps changing the flows of %s. They are left as they are "
+                "for %d s.",
+                owner,
+                pause,
+            )
 
 
-def _write(bridge: Bridge, drift: Drift) -> set[Owner]:
-    """Returns the owners whose flows the switch has taken."""
-    lines: dict[Owner, list[str]] = collections.defaultdict(list)
+def _write(bridge: Bridge, drift: Drift) -> list[Claim]:
+    """Returns the flows that the switch has taken. The loop goes on with any others."""
+    claims = drift.missing + drift.unsure
     # A stray may be the switch's spelling of a flow that seems to be missing. So its
     # delete must never go without the adds, nor after them.
-    deletes = [entry.delete_line() for entry in drift.stray]
-    for claim in drift.missing + drift.unsure:
-        lines[claim.owner].append(claim.entry.add_line())
-    if bridge.send([*deletes, *(line for some in lines.values() for line in some)]):
-        return set(lines)
-    bridge.require_switch()
-    written = {owner for owner, some in lines.items() if bridge.send(some)}
-    for owner in lines.keys() - written:
-        LOG.error("%s has rejected the flows of %s", bridge.name, owner)
-    return written
+    lines = [entry.delete_line() for entry in drift.stray]
+    lines += [claim.entry.add_line() for claim in claims]
+    if bridge.send(lines):
+        bridge.table.writes += len(lines)
+        return claims
+    for entry, owner in claims:
+        bridge.table.found(Claim(entry._replace(actions="?"), owner))
+    for entry in drift.stray:
+        if entry.is_understood:
+            bridge.table.found(Claim(entry, bridge.owner))
+    return []
 
 
 @contextlib.contextmanager

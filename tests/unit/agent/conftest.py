@@ -39,20 +39,9 @@ def configure(bare_host):
     return set_option
 
 
-@pytest.fixture
-def host_without_table(bare_host, configure):
-    """Like `host`, with the flow table turned off."""
-    configure("ovs_fix", "flow_table", False)
-    bare_host.start_agent(Agent)
-    bare_host.settle()
-    return bare_host
-
-
-@pytest.fixture(params=["replay", "full recovery", "no table"])
+@pytest.fixture(params=["replay", "full recovery"])
 def any_host(request):
     """A host for each way in which the agent recovers from a restart of the switch."""
-    if request.param == "no table":
-        return request.getfixturevalue("host_without_table")
     host = request.getfixturevalue("host")
     if request.param == "full recovery":
         host.agent.ext_manager.others.append("an extension that we do not know")

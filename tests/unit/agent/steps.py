@@ -12,6 +12,7 @@ _CONJUNCTION = re.compile(
     r"(cookie=|conj_id=|conjunction\(|set_field:(?=\w+->reg7))\w+"
 )
 HERE, ELSEWHERE = Host.NAME, "another-host"
+FLOODING = ["00:00:00:00:00:00", "0.0.0.0"]
 #: The bindings of a port that no host has.
 UNBOUND = [Binding("", vif_type="unbound")]
 

@@ -1,6 +1,7 @@
 """Flows and tags that something else has changed."""
 
 import pytest
+from neutron.plugins.ml2.drivers.openvswitch.agent.ovs_agent_extension_api import OVSCookieBridge
 
 from neutron_ovs_fix.agent.agent import Agent
 from tests.unit.agent.steps import (
@@ -11,9 +12,14 @@ from tests.unit.agent.steps import (
     repairs,
     running,
     set_ofport,
+    statuses,
+    unplug,
+    group_of_its_own,
 )
 
 MINUTE = 62
+#: Two polling intervals.
+SOON = 4
 
 
 def ofctl(host, command, line, bridge="br-int"):
@@ -35,12 +41,12 @@ def test_a_host_that_nothing_disturbs_counts_no_repair_and_writes_nothing(host):
         ("add-flows", "cookie={cookie},table=82,reg5=5,actions=normal", "flows_stray"),
     ],
 )
-def test_drift_is_undone_within_a_minute_and_counted(host, command, line, reason):
+def test_drift_is_undone_within_two_intervals_and_counted(host, command, line, reason):
     running(host, 5)
     before = all_flows(host)
     ofctl(host, command, line.format(cookie=host.agent.int_br.default_cookie))
     assert all_flows(host) != before
-    host.settle(MINUTE)
+    host.settle(SOON)
     assert all_flows(host) == before
     assert repairs(host) == {reason: 1}
 
@@ -68,15 +74,120 @@ def test_nothing_is_healed_without_a_reading(host):
     assert not host.table.has(reg5=5)
 
 
-def test_a_repair_that_is_undone_again_and_again_warns_and_backs_off(host, caplog):
-    row = running(host, 5)
-    for _minute in range(12):
+def test_the_regular_comparison_finds_what_the_monitor_has_missed(host):
+    running(host, 5)
+    before, heard = all_flows(host), host.table.changes
+    ofctl(host, "del-flows", "reg5=5")
+    host.table.changes = heard
+    host.settle(MINUTE)
+    assert all_flows(host) == before
+
+
+def test_the_agents_own_writes_cause_no_comparison(host, caplog):
+    caplog.set_level("DEBUG", "neutron_ovs_fix.switch.healer")
+    group = group_of_its_own(host)
+    row = running(host, 5, groups=(group,))
+    host.server.delete_rule(host.server.add_rule(group, 22))
+    unplug(host, row)
+    host.settle(10)
+    assert "Compared" not in caplog.text
+
+
+def test_a_guest_whose_filter_is_deleted_again_and_again_is_fenced(host):
+    row, open_for = running(host, 5), 0
+    running(host, 6)
+    for _interval in range(60):
         ofctl(host, "del-flows", "reg5=5")
-        host.settle(60)
-    assert 3 < repairs(host)["flows_missing"] < 8
-    assert f"keeps changing the flows of the filter of port {id_of(row)}" in caplog.text
-    host.settle(9 * MINUTE)
-    assert host.table.has(reg5=5)
+        open_for += bool(host.open_rows())
+        host.iterate()
+    assert open_for < 20
+    assert host.verdict().is_fenced(row)
+    assert statuses(host, row)[-1] == "DOWN"
+    assert host.dark() == {id_of(row)}
+    host.settle(80)
+    assert_sound(host)
+
+
+def test_a_guest_whose_deleted_filter_the_switch_refuses_is_fenced(host):
+    row = running(host, 5)
+    host.table.rejected.add("reg5=5")
+    ofctl(host, "del-flows", "reg5=5")
+    host.settle(3 * SOON)
+    assert host.verdict().is_fenced(row)
+    host.table.rejected.clear()
+    assert_sound(host)
+
+
+def test_another_bridge_is_not_fought_over_but_is_right_in_the_end(host, caplog):
+    running(host, 5)
+    before = all_flows(host)
+    for _interval in range(60):
+        ofctl(host, "del-flows", "table=4,priority=1", "br-tun")
+        host.iterate()
+    assert 3 < repairs(host)["flows_missing"] < 10
+    assert "keeps changing the flows of network" in caplog.text
+    host.settle(90)
+    assert all_flows(host) == before
+
+
+@pytest.mark.parametrize("how", ["modifies a flow", "adds one that expires"])
+def test_a_write_that_cannot_be_recorded_costs_only_that_flows_healing(host, how):
+    running(host, 5)
+    bridge = OVSCookieBridge(host.agent.int_br)
+    if how == "modifies a flow":
+        cookie = f"{host.agent.int_br.default_cookie}/-1"
+        bridge.run_ofctl("mod-flows", ["-"], f"cookie={cookie},table=93,actions=normal")
+    else:
+        host.agent.int_br.add_flow(table=9, priority=7, hard_timeout=5, actions="drop")
+    before = all_flows(host)
+    ofctl(host, "del-flows", "reg5=5")
+    host.settle(MINUTE)
+    assert all_flows(host) == before
+
+
+def test_a_flow_that_an_extension_wrote_in_other_words_is_no_repair(host):
+    """The log extension has a cookie for each port, and `controller` is respelt."""
+    bridge = OVSCookieBridge(host.agent.int_br)
+    cookie = bridge.request_cookie()
+    bridge.add_flow(cookie=cookie, table=93, priority=53, reg5=5, actions="controller")
+    (key,) = (key for key, flow in host.table.flows.items() if flow.cookie == cookie)
+    host.table.flows[key] = host.table.flows[key]._replace(actions="CONTROLLER:65535")
+    host.settle(3 * MINUTE)
+    assert repairs(host) == {}
+
+
+@pytest.mark.parametrize("which", ["7", "all"])
+def test_flows_that_went_with_their_group_stay_deleted(host, monkeypatch, which):
+    bridge, run_ofctl = OVSCookieBridge(host.agent.int_br), host.table.run_ofctl
+    bridge.add_flow(table=0, priority=30, in_port=9, actions="group:7")
+
+    def knowing_groups(command, *arguments):
+        if command == "del-groups":
+            return run_ofctl("del-flows", ["-"], "table=0,in_port=9")
+        return run_ofctl(command, *arguments)
+
+    monkeypatch.setattr(host.table, "run_ofctl", knowing_groups)
+    bridge.run_ofctl("del-groups", ["-"], f"group_id={which}")
+    host.settle(2 * MINUTE)
+    assert not host.table.has(in_port=9)
+
+
+def test_a_rule_for_igmp_is_no_drift_where_the_switch_prints_that_word(host, caplog):
+    group, as_text = host.server.create_group(), host.table._as_text
+
+    def as_ovs_2_15(key):
+        line = as_text(key)
+        if "nw_proto=2," in line:
+            return line.replace("dl_type=2048,", "").replace("nw_proto=2,", "igmp,")
+        return line
+
+    host.table._as_text = as_ovs_2_15
+    host.server.add_rule(group, None, protocol="2")
+    running(host, 5, groups=(group,))
+    assert "igmp" in host.table.run_ofctl("dump-flows", [])
+    host.table.runs.clear()
+    host.settle(2 * MINUTE)
+    assert (list(host.table.runs), repairs(host)) == ([], {})
 
 
 @pytest.mark.parametrize("change", [{"tag": 4095}, {"tag": []}, {"vlan_mode": "trunk"}])
@@ -107,6 +218,7 @@ def test_a_tag_that_is_changed_again_and_again_warns_and_backs_off(host, caplog)
         host.settle(1)
     assert 3 < repairs(host)["tag_changed"] < 15
     assert "keeps changing the tag" in caplog.text
+    assert host.verdict().is_fenced(row)
     host.settle(20)
     assert_sound(host)
 

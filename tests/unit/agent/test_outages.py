@@ -149,7 +149,7 @@ def test_a_failed_call_after_a_switch_restart_loses_nothing(any_host, call):
     assert set(host.server.refreshed) & set(map(id_of, rows))
 
 
-@pytest.mark.parametrize("any_host", ["full recovery", "no table"], indirect=True)
+@pytest.mark.parametrize("any_host", ["full recovery"], indirect=True)
 @pytest.mark.parametrize("kind", ["vxlan", "vlan"])
 def test_a_port_that_fails_after_a_restart_gets_its_network_later(any_host, kind):
     host = any_host

@@ -40,7 +40,9 @@ class Host:
         plain = SimpleNamespace(
             catching=contextlib.nullcontext, on_behalf_of=contextlib.nullcontext
         )
-        self.ours = Extensions(manager, None, plain, plain, lambda: None)
+        self.now = 0
+        self.backlog = background.Backlog("renew", 2, lambda: self.now)
+        self.ours = Extensions(manager, None, plain, plain, lambda: None, self.backlog)
 
     def _write(self, port, policy):
         self.in_force[port["port_id"]] = policy
@@ -70,6 +72,8 @@ class Host:
         self.pull.side_effect = slowly
 
     def work(self):
+        self.now += 2
+        self.backlog.poll()
         while self.jobs:
             self.jobs.pop()()
 

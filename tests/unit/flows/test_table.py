@@ -17,6 +17,8 @@ def flow(match, actions="drop", cookie=1, table=0):
 
 def commit(table):
     """The lines that the switch would be given, which it then confirms."""
+    for selector in table.wide_deletes:
+        table.uninstall(selector)
     changes = table.changes()
     lines = [selector.delete_line() for selector in table.wide_deletes]
     table.wide_deletes.clear()
@@ -47,11 +49,10 @@ def test_an_owner_takes_its_own_flows_and_no_others(table):
 def test_a_shared_flow_goes_back_to_the_earlier_claim_and_ends_with_the_last(table):
     table.add(flow("in_port=1", "output:2"), B)
     assert commit(table) == [flow("in_port=1", "output:2").add_line()]
-    table.release(B, [flow("in_port=1").key])
-    assert commit(table) == [flow("in_port=1").add_line()]
-    table.release(A)
     table.release(B)
-    assert len(commit(table)) == 2
+    assert commit(table) == [flow("in_port=1").add_line(), flow("in_port=2").delete_line()]
+    table.release(A)
+    assert commit(table) == [flow("in_port=1").delete_line()]
     assert len(table) == 0
 
 
@@ -81,6 +82,20 @@ def test_a_flow_that_was_written_directly_outlives_an_earlier_wide_delete(table)
     table.delete(read_selector("in_port=1", strict=False))
     table.added(flow("in_port=1"), BRIDGE)
     assert commit(table)[-1] == flow("in_port=1").add_line()
+
+
+def test_a_failed_write_is_undone_if_nobody_wants_its_flow_any_more(table):
+    table.add(flow("in_port=3"), A)
+    table.failed(change.entry for change in table.changes().values())
+    table.delete(read_selector("cookie=1/-1,in_port=3", strict=False))
+    assert commit(table) == [flow("in_port=3").delete_line()]
+
+
+def test_a_flow_whose_delete_has_failed_is_written_when_it_is_wanted_again(table):
+    table.release(A)
+    table.failed(change.entry for change in table.changes().values())
+    table.add(flow("in_port=1"), A)
+    assert commit(table) == [flow("in_port=1").add_line()]
 
 
 def compare(comparison, table, *lines, skip=()):
