@@ -58,9 +58,12 @@ def _read_text(command: str, args: list[str], text: str | None) -> _Request:
         selectors = [commands.read_selector(line, "--strict" in args) for line in lines]
         if command == "del-flows":
             return _Request(deletes=selectors)
+        if command == "mod-flows":
+            # Without a cookie's mask, it adds the flow if there is none to modify.
+            adding = (line for line, s in zip(lines, selectors) if not s.cookie_mask)
+            places = list(map(commands.read_entry, adding))
+            return _Request(unrecorded=places, overrides=selectors)
         entries = [commands.read_entry(line) for line in lines]
-        if command == "mod-flows":  # It adds the flow if there is none to modify.
-            return _Request(unrecorded=entries, overrides=selectors)
         lasting = [entry for entry in entries if not entry.expires]
         return _Request(lasting, unrecorded=[e for e in entries if e.expires])
     return _Request()

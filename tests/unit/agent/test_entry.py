@@ -93,7 +93,9 @@ def test_a_missing_attribute_is_a_refusal_before_any_port_is_touched(bare_host):
 
 def test_steins_ovs_ofctl_driver_is_refused():
     with pytest.raises(ValueError, match="of_interface = native"):
-        bridge.replace_classes(dict.fromkeys(("br_int", "br_phys", "br_tun"), object), None)
+        bridge.replace_classes(
+            dict.fromkeys(("br_int", "br_phys", "br_tun"), object), None
+        )
 
 
 @pytest.mark.parametrize(("release", "warns"), [("29.1.0", False), ("99.0.0", True)])

@@ -1,20 +1,22 @@
 """Flows and tags that something else has changed."""
 
 import pytest
-from neutron.plugins.ml2.drivers.openvswitch.agent.ovs_agent_extension_api import OVSCookieBridge
+from neutron.plugins.ml2.drivers.openvswitch.agent.ovs_agent_extension_api import (
+    OVSCookieBridge,
+)
 
 from neutron_ovs_fix.agent.agent import Agent
 from tests.unit.agent.steps import (
     after_each_bundle,
     all_flows,
     assert_sound,
+    group_of_its_own,
     id_of,
     repairs,
     running,
     set_ofport,
     statuses,
     unplug,
-    group_of_its_own,
 )
 
 MINUTE = 62

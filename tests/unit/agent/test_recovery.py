@@ -140,7 +140,9 @@ def test_a_flow_that_is_rejected_in_the_replay_opens_no_port(host, word):
 
 
 @pytest.mark.parametrize("last_port", [False, True])
-def test_an_entry_that_l2population_took_back_meanwhile_does_not_return(host, last_port):
+def test_an_entry_that_l2population_took_back_meanwhile_does_not_return(
+    host, last_port
+):
     """For a host's last port, the first thing that Neutron writes is the flood list."""
     network = host.server.ports[id_of(running(host, 5))].network
     mac, tunnels = "fa:16:3e:99:00:01", host.tables["br-tun"]

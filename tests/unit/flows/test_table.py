@@ -50,7 +50,10 @@ def test_a_shared_flow_goes_back_to_the_earlier_claim_and_ends_with_the_last(tab
     table.add(flow("in_port=1", "output:2"), B)
     assert commit(table) == [flow("in_port=1", "output:2").add_line()]
     table.release(B)
-    assert commit(table) == [flow("in_port=1").add_line(), flow("in_port=2").delete_line()]
+    assert commit(table) == [
+        flow("in_port=1").add_line(),
+        flow("in_port=2").delete_line(),
+    ]
     table.release(A)
     assert commit(table) == [flow("in_port=1").delete_line()]
     assert len(table) == 0
