@@ -19,8 +19,11 @@ PROJECT = "0" * 31 + "1"
 CREATE_SCHEMA = """
 import sys, sqlalchemy
 from neutron.db.migration.models import head
+for module in sys.argv[2:]:
+    __import__(module)
 head.get_metadata().create_all(sqlalchemy.create_engine(sys.argv[1]))
 """
+SFC_MODELS = "networking_sfc.db.migration.models.head"
 
 # From 27 on Neutron ships the API as a WSGI application only.
 SERVE_API = """
@@ -134,7 +137,8 @@ class Server:
             self.daemons = [api, self.rpc]
 
     def create_schema(self):
-        run(sys.executable, "-c", CREATE_SCHEMA, self.database_url)
+        more = [SFC_MODELS] if "[sfc]" in self._config.read_text() else []
+        run(sys.executable, "-c", CREATE_SCHEMA, self.database_url, *more)
 
     def start(self):
         for daemon in self.daemons:

@@ -1,0 +1,86 @@
+"""networking-sfc's driver, which also writes groups, and deletes flows with them."""
+
+import pytest
+
+from tests.functional.extensions.steps import lost_in
+from tests.sandbox import oracle
+from tests.sandbox.processes import wait_for
+
+
+class Chains:
+    """Each leads one UDP port of a guest's through the same service function."""
+
+    def __init__(self, bench):
+        self.host, self._api = bench.host, bench.host.api
+        self.source, self.function = (
+            self.host.boot(bench.network, port_security_enabled=False, device_id=name)
+            for name in ("source", "function")
+        )
+        ends = {"ingress": self.function.id, "egress": self.function.id}
+        pair = self._create("port_pair", **ends)
+        self._group = self._create("port_pair_group", port_pairs=[pair])
+        self._chains = []
+
+    def _create(self, kind, **fields):
+        return self._api.create(f"sfc/{kind}s", kind, **fields)["id"]
+
+    def add(self, udp_port):
+        classifier = self._create(
+            "flow_classifier",
+            logical_source_port=self.source.id,
+            protocol="udp",
+            source_ip_prefix=f"{self.source.address}/32",
+            destination_port_range_min=udp_port,
+            destination_port_range_max=udp_port,
+        )
+        parts = {"port_pair_groups": [self._group], "flow_classifiers": [classifier]}
+        self._chains.append(self._create("port_chain", **parts))
+        wait_for(lambda: self.steers(udp_port), "the chain to take packets", 30)
+
+    def delete(self):
+        while self._chains:
+            self._api.call("DELETE", f"sfc/port_chains/{self._chains.pop()}")
+
+    def steers(self, udp_port):
+        packet = (
+            f"in_port={self.source.ofport},udp,dl_src={self.source.mac},"
+            f"nw_src={self.source.address},nw_dst=198.18.255.1,udp_dst={udp_port}"
+        )
+        trace = self.host.switch.run("ovs-appctl", "ofproto/trace", "br-int", packet)
+        return "group:" in trace
+
+    def groups(self):
+        dump = self.host.switch.run(
+            "ovs-ofctl", "-O", "OpenFlow13", "dump-groups", "br-int"
+        )
+        return dump.count("group_id=")
+
+
+@pytest.fixture
+def chains(bench):
+    chains = Chains(bench)
+    yield chains
+    chains.delete()
+    chains.source.discard()
+    chains.function.discard()
+
+
+def test_the_flows_of_a_deleted_chain_stay_deleted(chains):
+    agent = chains.host.agent
+    chains.add(1001)
+    # The driver forgets the flow for the old ofport, so that goes only with the group.
+    ofport = chains.source.ofport
+    chains.source.detach()
+    chains.source.plug(ofport + 1000)
+    wait_for(lambda: chains.steers(1001), "the chain to follow its source", 30)
+    chains.delete()
+    wait_for(lambda: not chains.groups(), "the chain's group to go")
+    chains.add(1002)
+    if agent.kind == "fix":
+        oracle.wait_for_comparison(agent)
+    assert chains.host.switch.dump("br-int", "udp,tp_dst=1001") == []
+
+
+def test_a_chain_steers_throughout_its_guests_life(bench, chains):
+    chains.add(1003)
+    assert lost_in(bench, chains.source, lambda: chains.steers(1003)) == []
