@@ -5,11 +5,11 @@ import re
 import signal
 import uuid
 
+from tests.sandbox import meaning
 from tests.sandbox.processes import wait_for
 
 #: The agent's configuration for wait_for_comparison().
 COMPARING = {"heal_interval": 2}
-CONJUNCTION = re.compile(r"(conj_id=|conjunction\(|set_field:(?=\w+->reg7))\w+")
 _COMPARED = "Compared the desired flows"
 _DRIFT = re.compile(r"Something else has changed .*|\S+ has rejected the flows of .*")
 _BRIDGES = ("br-int", "br-tun", "br-phys")
@@ -30,7 +30,7 @@ def drift(agent, since):
 
 def comparable_flows(switch):
     """Each run of an agent numbers the remote groups' conjunctions afresh."""
-    return {CONJUNCTION.sub(r"\1N", flow) for flow in switch.flows()}
+    return set(meaning.of(switch.flows()))
 
 
 def differences_from_a_fresh_agent(host, kind=None):
@@ -77,25 +77,10 @@ def _parked_vlans(host):
     return parked.difference(tags)
 
 
-def _idle_floods(flows):
-    """Neutron floods a new network to whichever tunnels it has at that moment.
-
-    With l2population, that stands until another host has a port of the network.
-    """
-    elsewhere = set(re.findall(r"table=20, priority=2,(dl_vlan=\d+)", "\n".join(flows)))
-    floods = (
-        re.search(r"^br-tun table=22, .*(dl_vlan=\d+) .*", flow) for flow in flows
-    )
-    return {flood[0] for flood in floods if flood and flood[1] not in elsewhere}
-
-
 def _without(host, vlans):
     words = [w for v in vlans for w in (f"dl_vlan={v}", f"set_field:{int(v) + 4096}")]
-    flows = comparable_flows(host.switch)
-    if "l2_population = True" in host.config.read_text():
-        flows -= _idle_floods(flows)
     return {
         flow
-        for flow in flows
+        for flow in comparable_flows(host.switch)
         if not any(re.search(rf"\b{word}\b", flow) for word in words)
     }

@@ -25,9 +25,6 @@ from tests.sandbox.processes import Daemon, wait_for
 
 #: QEMU receives a guest's memory here. A stall of its disk would hang QEMU's monitor.
 MIGRATION = ("INPUT", "-p", "tcp", "--dport", "49152")
-#: l2population also names a port's inactive binding, and never takes that back. Either
-#: agent writes what it is told, until the server is deleted.
-L2POPULATIONS_OWN = re.compile(r"br-tun table=2[02], .*dl_vlan=VLAN")
 RELEASE = Version(metadata.version("neutron"))
 #: Older servers cannot ask os-vif to make the tap.
 TAP_MAKERS = ["libvirt", "os-vif"] if RELEASE.major >= 29 else ["libvirt"]
@@ -68,9 +65,6 @@ def recording(host, name):
 
 
 def assert_all_right(site, life):
-    for outcome in life.outcomes.values():
-        # On a busy machine a step has lost a single ping, under stock too.
-        outcome.bystanders_pings_lost -= outcome.bystanders_pings_lost == 1
     assert {name: o.faults for name, o in life.outcomes.items() if o.faults} == {}
     for host in site.hosts:
         audit.expect_silent_audit(host)
@@ -155,9 +149,6 @@ def test_live_migration(site, life, kind, tap_maker):
         life.step("migrate back", partial(migrate, first), WIRED)
         life.step("delete", server.delete, GONE)
     if kind == "fix":
-        for step in "abort a migration", "migrate", "migrate back":
-            left = life.outcomes[step].flows_left
-            left[:] = [flow for flow in left if not L2POPULATIONS_OWN.search(flow)]
         assert_all_right(site, life)
     elif tap_maker == "os-vif":
         assert life.outcomes["migrate"].wrong_statuses
