@@ -24,6 +24,8 @@ class Agent(Daemon):
         super().__init__(f"{host}-agent", env=env)
         self.host = host
         self.arguments = ["--config-file", str(config)]
+        self._programs = config.parent / "bin"
+        self._programs.mkdir(exist_ok=True)
         self.kind = None
         self.started_at = 0
 
@@ -31,10 +33,19 @@ class Agent(Daemon):
         """Start "stock" or "fix" (by default the last one), or another script."""
         self.kind = kind or self.kind
         script = script or SCRIPTS[self.kind]
-        self.env["PATH"] = f"{script.parent}:{os.environ['PATH']}"
+        self.env["PATH"] = f"{self._programs}:{script.parent}:{os.environ['PATH']}"
         self.command = ["ip", "netns", "exec", self.host, str(script), *self.arguments]
         self.started_at = self.mark()
         return super().start()
+
+    @contextlib.contextmanager
+    def replacing(self, program, script):
+        """Meanwhile the agent, and nobody else, runs this script for the program."""
+        path = self._programs / program
+        path.write_text(script)
+        path.chmod(0o755)
+        yield
+        path.unlink()
 
     def signal_main_thread(self, number):
         """Without eventlet, Neutron never handles a signal that another thread takes.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.sandbox.cloud import Cloud
 from tests.sandbox.processes import log_dir
-from tests.scenarios import registry, results
+from tests.scenarios import recorded, registry, results
 from tests.scenarios.stage import Stage
 
 
@@ -22,6 +22,7 @@ def parse_arguments():
     add = parser.add_argument
     add("names", nargs="*", help="scenarios or their modules; * matches anything")
     add("--list", action="store_true", help="say what each does, and run nothing")
+    add("--ci", action="store_true", help="run only those that CI runs")
     add("--shard", default="1/1", metavar="I/N", help="run every Nth, from the Ith")
     add("--firewall", choices=("openvswitch", "iptables_hybrid"), default="openvswitch")
     add("--fresh", action="store_true", help="then compare with a fresh agent's flows")
@@ -29,10 +30,13 @@ def parse_arguments():
     add("--source", type=Path, metavar="DIR", help="take our agent from this checkout")
     add("--save", type=Path, metavar="JSON", help="default: beside the logs")
     add("--stock", nargs="+", default=[], metavar="JSON", help="reuse stock's figures")
+    add("--record", action="store_true", help="keep stock's figures for CI")
     add("--merge", nargs="+", metavar="JSON", help="print saved runs, and run nothing")
     arguments = parser.parse_args()
     if arguments.source and not (arguments.source / "neutron_ovs_fix").is_dir():
         parser.error(f"{arguments.source} has no folder neutron_ovs_fix")
+    if arguments.record and arguments.firewall != "openvswitch":
+        parser.error("--record is for the openvswitch firewall, which CI runs")
     return arguments
 
 
@@ -49,6 +53,7 @@ def choose(scenarios, arguments):
         scenario.under(arguments.firewall)
         for scenario in scenarios.values()
         if scenario.applies(arguments.firewall)
+        and (scenario.ci or not arguments.ci)
         and any(matches(scenario, pattern) for pattern in patterns)
     ]
     first, step = map(int, arguments.shard.split("/"))
@@ -131,6 +136,8 @@ def main():
     run = Run(arguments, chosen)
     run.measure(chosen)
     run.measure(list(filter(run.failed_on_timing, chosen)), again=True)
+    if arguments.record:
+        recorded.record(run.results)
     return report(scenarios, {run.setting: run.results})
 
 

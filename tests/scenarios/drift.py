@@ -1,9 +1,15 @@
 """Something other than the agent changes flows or tags."""
 
 import re
+import time
 
+from tests.sandbox.processes import SLOWNESS
 from tests.scenarios.extra_steps import park, tag
 from tests.scenarios.registry import scenario
+
+DEFAULT_HEALING = {"ovs_fix": {"heal_interval": None}}
+#: Seconds. Ample for two polling intervals, and far less than heal_interval.
+SOON = 10 * SLOWNESS
 
 
 def ofctl(trial, command, bridge, *words):
@@ -18,16 +24,39 @@ def expect_flows(trial, flows, complaint):
     trial.expect(lambda: trial.switch.flows() == flows, complaint)
 
 
-@scenario(drifts=True, hybrid=False, ci=True)
-def filter_deleted_by_hand(trial):
-    """a guest's filter is deleted, which opens its firewall"""
-    guest = trial.boot(security_groups=[trial.stage.closed_group])
-    flows = trial.switch.flows()
+def delete_filter(trial, guest):
     for match in (f"reg5={guest.ofport}", f"dl_dst={guest.mac}"):
         ofctl(trial, "del-flows", "br-int", match)
-    expect_flows(trial, flows, "the filter is not back")
+
+
+@scenario(drifts=True, hybrid=False, config=DEFAULT_HEALING, ci=True)
+def filter_deleted_by_hand(trial):
+    """at default settings, a guest's filter is deleted twice, which opens it"""
+    guest = trial.boot(security_groups=[trial.stage.closed_group])
+    flows = trial.switch.flows()
+    for _time in range(2):  # One of the two might just meet a regular comparison.
+        delete_filter(trial, guest)
+        trial.expect(lambda: trial.switch.flows() == flows, "the filter is gone", SOON)
     trial.keep_trying(trial.expect_closed(trial.witness, guest))
     trial.expect_repair(guest, "flows_missing")
+
+
+@scenario(drifts=True, hybrid=False, config=DEFAULT_HEALING, spoils=True)
+def filter_deleted_again_and_again(trial):
+    """a guest's filter never lasts, so it is closed, and opened once that has ended"""
+    guest = trial.boot(security_groups=[trial.stage.closed_group])
+    pings, began = trial.probes.forbidden(trial.witness, guest), time.monotonic()
+
+    def is_closed_all_the_same():
+        delete_filter(trial, guest)
+        return time.monotonic() - max([began, *pings.arrivals[-1:]]) > 3
+
+    trial.expect(is_closed_all_the_same, "it stays open", 3 * SOON)
+    trial.probes.stop(pings)
+    pings = trial.expect_closed(trial.witness, guest)
+    trial.expect_reach(guest, timeout=12 * SOON)
+    trial.expect_status(guest, "ACTIVE")
+    trial.keep_trying(pings)
 
 
 @scenario(drifts=True, hybrid=False)

@@ -5,6 +5,7 @@ import signal
 
 from tests.sandbox.processes import run
 from tests.scenarios.extra_steps import park, parked, unused_address
+from tests.scenarios.outages import SWITCH_RESTART
 from tests.scenarios.registry import scenario
 
 
@@ -98,10 +99,6 @@ def swapped_for_stock_while_parked(trial):
 
 def _restart_the_switch(trial):
     since = trial.agent.mark()
-    # The switch reconnects after 3 s or after 7 s, by chance, so the seconds dark
-    # until then say nothing about the agent.
-    residents = trial.watch(*trial.bench.witnesses)
-    residents.expected = False
     with trial.switch_away():
         pass
     trial.agent.wait_for_line("OVS is restarted", since)
@@ -109,7 +106,7 @@ def _restart_the_switch(trial):
     trial.rest()
 
 
-@scenario(stock_opens_early=True)
+@scenario(**SWITCH_RESTART)
 def switch_restarts_while_parked(trial):
     """ovs-vswitchd restarts while a network's only ports are parked, and they return"""
     first, second = _pair_on_their_own_network(trial)
@@ -126,7 +123,7 @@ def switch_restarts_while_parked(trial):
     )
 
 
-@scenario(stock_opens_early=True)
+@scenario(**SWITCH_RESTART)
 def switch_restarts_while_disabled(trial):
     """ovs-vswitchd restarts under two disabled guests, which must stay cut off"""
     first, second = trial.start(trial.guest(), trial.guest(alone=True))

@@ -83,15 +83,22 @@ def row_deleted_while_the_switch_is_dead(trial):
         trial.expect_status(leaver, "DOWN")
 
 
+def far_port(trial, network):
+    """An ACTIVE port, which is the only one of a host where nothing runs."""
+    elsewhere = trial.cloud.paper_host(trial.host)
+    fields = trial.host.port_fields(network, **{"binding:host_id": elsewhere})
+    port = trial.api.create("ports", "port", **fields)
+    trial.cloud.database.sql(
+        f"UPDATE neutron.ports SET status = 'ACTIVE' WHERE id = '{port['id']}'"
+    )
+    return port
+
+
 @scenario(config=L2POPULATION, **SWITCH_RESTART)
 def switch_restart_and_a_failed_report(trial):
     """ovs-vswitchd restarts, and the server refuses the reports that follow"""
-    network, elsewhere = trial.api.network(), trial.cloud.paper_host(trial.host)
-    fields = trial.host.port_fields(network, **{"binding:host_id": elsewhere})
-    far = trial.api.create("ports", "port", **fields)
-    trial.cloud.database.sql(
-        f"UPDATE neutron.ports SET status = 'ACTIVE' WHERE id = '{far['id']}'"
-    )
+    network = trial.api.network()
+    far = far_port(trial, network)
     # With fewer than three ports of a network here, l2population resends unasked.
     guests = trial.start(*(trial.guest(network=network) for _ in range(3)))
 

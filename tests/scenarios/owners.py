@@ -219,3 +219,36 @@ def restart_with_many_ports_on_another_host(trial):
     trial.agent.wait_for(lambda: has_logged("Cleaning stale br-tun"), "the sweep")
     trial.expect(lambda: min(*counts, known()) == 200, "addresses were lost", 0)
     trial.expect_other_flows()
+
+
+@scenario(hybrid=False, ci=True)
+def remote_group_admitted_for_the_other_ethertype(trial):
+    """a guest admits a group for IPv4; one boots elsewhere that admits it for IPv6"""
+    groups = {kind: trial.api.closed_group() for kind in ("IPv4", "IPv6")}
+    for kind, group in groups.items():
+        trial.api.add_rule(group, ethertype=kind, remote_group_id=trial.stage.group)
+    running = trial.boot(security_groups=[groups["IPv4"]])
+    # Each of these pings is a new connection, which the rules must admit.
+    expect_arrival(trial, trial.witness, running)
+    pings = trial.watch(trial.witness, running)
+    trial.boot(alone=True, security_groups=[groups["IPv6"]])
+    expect_arrival(trial, trial.witness, running)
+    trial.expect_never_dark(pings)
+
+
+@scenario(releases=range(17, 1000))
+def provider_network_gets_another_segment(trial):
+    """a running guest's VLAN network is given another segmentation id"""
+    network = trial.api.network("vlan")
+    old = trial.api.get(f"networks/{network}")["provider:segmentation_id"]
+    trial.boot(network=network)
+
+    def for_segment(segment):
+        words = re.compile(rf"dl_vlan={segment}\b|set_field:{segment + 4096}->vlan")
+        return list(filter(words.search, trial.switch.flows()))
+
+    count, new = len(for_segment(old)), old + 2000
+    change = {"network": {"provider:segmentation_id": new}}
+    trial.api.call("PUT", f"networks/{network}", change)
+    trial.expect(lambda: len(for_segment(new)) == count, "the new VLAN lacks flows")
+    trial.expect(lambda: not for_segment(old), "flows for the old VLAN stay")

@@ -16,7 +16,8 @@ _SCENARIOS = {}
 class Scenario:
     #: A function that takes a WatchedTrial. Its docstring says what happens.
     steps: Callable
-    #: Laid over the agent's configuration. Each different one costs a host.
+    #: Laid over the agent's configuration, where None stands for the default. Each
+    #: different one costs a host.
     config: dict = dataclasses.field(default_factory=dict)
     #: Whether it also applies to the iptables_hybrid firewall.
     hybrid: bool = True

@@ -73,6 +73,9 @@ def worse(scenario, ours, stock):
         allowance += stock.forbidden / PINGS_A_SECOND
     if any(a > b + allowance for a, b in zip(ours.dark, stock.dark)):
         fields.append("dark")
+    # The first probe is the residents'. Chance plays no part in leaving them alone.
+    if any(ours.dark[:1]) and not any(stock.dark[:1]):
+        fields.append("residents_dark")
     return fields
 
 

@@ -99,6 +99,10 @@ class Stage:
         while self._remote_ports:
             self.cloud.api.call("DELETE", f"ports/{self._remote_ports.pop()['id']}")
 
+    @property
+    def compares_often(self):
+        return "heal_interval" not in self._config.get("ovs_fix", {})
+
     def close(self):
         if self._host:
             self._host.stop()
@@ -116,10 +120,6 @@ class Stage:
         if self.source:
             self._host.agent.env["PYTHONPATH"] = str(self.source)
         self._host.start(kind)
-        # By default the switch waits up to 8 s between its tries to reach the agent,
-        # which would drown the difference between two agents after a restart.
-        for bridge in ("br-int", "br-tun", "br-phys"):
-            self._host.switch.vsctl("set", "Controller", bridge, "max_backoff=1000")
         self.bench = Residents(self._host, self._network, self.group, self.closed_group)
         if kind == "fix" and not self.source:
             # A report that has timed out is sent again. For a network's first port,
@@ -139,5 +139,6 @@ class Stage:
             "ovs_fix": dict(oracle.COMPARING),
         }
         for section, options in config.items():
-            settings.setdefault(section, {}).update(options)
+            merged = {**settings.get(section, {}), **options}
+            settings[section] = {k: v for k, v in merged.items() if v is not None}
         return settings

@@ -110,6 +110,11 @@ class WatchedTrial(Trial):
             timeout,
         )
 
+    def expect_never_dark(self, pings):
+        """Not one of these pings has been lost so far."""
+        self.expect_reach(pings.source, pings.target)
+        self.expect(lambda: not pings.seconds_dark, f"pings were lost: {pings}", 0)
+
     def expect_live(self, *guests):
         """Each guest is ACTIVE, and exchanges pings with the witness both ways."""
         for guest in guests:
@@ -268,6 +273,10 @@ class WatchedTrial(Trial):
         """
         for stream in list(self._streams):
             self.end_stream(stream)
+        # By default the switch waits up to 8 s between its tries to reach the agent,
+        # which would drown the difference between two agents.
+        for bridge in ("br-int", "br-tun", "br-phys"):
+            self.switch.vsctl("set", "Controller", bridge, "max_backoff=1000")
         self.switch.daemon.stop(signal.SIGKILL)
         yield
         self.switch.daemon.start()
@@ -304,7 +313,7 @@ class WatchedTrial(Trial):
         for guest in self.guests:
             self._note_changes(guest)
         is_ours = self.agent.kind == "fix" and self.agent.process.poll() is None
-        compares = is_ours and not self.stage.source
+        compares = is_ours and self.stage.compares_often and not self.stage.source
         if compares:
             oracle.wait_for_comparison(self.agent)
         if is_ours and self.stage.fresh:

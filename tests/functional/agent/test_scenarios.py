@@ -1,20 +1,23 @@
 """Our agent keeps its promises in each scenario.
 
 By default only those marked for CI run, and with --all-scenarios the whole list.
-`python -m tests.scenarios` also sets the figures beside stock's.
+No guest may be dark for longer than stock's record says. `python -m tests.scenarios`
+runs both agents, and sets their figures side by side.
 """
 
 import pytest
 
-from tests.scenarios import registry, results
+from tests.scenarios import recorded, registry, results
 from tests.scenarios.stage import Stage
 
 
 def pytest_generate_tests(metafunc):
     everything = metafunc.config.getoption("--all-scenarios")
+    # Each change of the configuration costs a host.
+    scenarios = sorted(registry.load().items(), key=lambda item: str(item[1].config))
     chosen = [
         pytest.param(scenario, id=name)
-        for name, scenario in registry.load().items()
+        for name, scenario in scenarios
         if scenario.applies("openvswitch") and (everything or scenario.ci)
     ]
     metafunc.parametrize("scenario", chosen)
@@ -32,7 +35,16 @@ def assert_holds(stage, scenario, kind):
     print(result)
     story = "\n".join([str(result), *result.details()])
     assert results.broken(scenario, result) == [], story
+    return result
 
 
 def test_scenario(stage, kind, scenario):
-    assert_holds(stage, scenario, kind)
+    stock = recorded.stock(scenario.name)
+    assert stock or not scenario.ci, f"record stock first: {recorded.__doc__}"
+    result = assert_holds(stage, scenario, kind)
+    if results.worse(scenario, result, stock) == ["dark"]:
+        # This machine may be slower than the record's, so let stock try it too.
+        stock = stage.run(scenario, "stock")
+        stage.close()
+        assert not stock.error
+    assert results.worse(scenario, result, stock) == [], (result.dark, stock.dark)

@@ -1,0 +1,101 @@
+"""Open vSwitch restarts, and not all is as it was when the agent finds it again."""
+
+import time
+
+from tests.scenarios.outages import L2POPULATION, SWITCH_RESTART, far_port
+from tests.scenarios.registry import scenario
+
+OVS_SAVE = "/usr/share/openvswitch/scripts/ovs-save"
+
+
+def guests_of_a_remote_group(trial):
+    group = trial.api.security_group(remote=True)
+    guests = trial.start(*(trial.guest(security_groups=[group]) for _ in "12"))
+    trial.expect_reach(*guests)
+    return guests
+
+
+def expect_replay(trial, guests, flows, since):
+    """To wire every port again would keep a full host's guests dark for long."""
+    trial.expect_recovery()
+    trial.expect_reach(*guests)
+    if trial.agent.kind == "fix":
+        trial.expect(lambda: "Replayed" in trial.agent.output(since), "no replay")
+        trial.expect(lambda: trial.switch.flows() == flows, "the flows differ")
+    else:
+        trial.expect_other_flows()
+
+
+@scenario(**SWITCH_RESTART, hybrid=False, ci=True)
+def both_daemons_restart(trial):
+    """ovs-vswitchd and ovsdb-server stop, and start again together"""
+    guests = guests_of_a_remote_group(trial)
+    flows, since = trial.switch.flows(), trial.agent.mark()
+    with trial.switch_away():
+        trial.switch.database.stop()
+        trial.switch.database.start()
+    expect_replay(trial, guests, flows, since)
+
+
+@scenario(**SWITCH_RESTART, hybrid=False)
+def open_vswitch_is_upgraded(trial):
+    """the steps of ovs-ctl restart: save the flows, restart both, restore the flows"""
+    guests, switch = guests_of_a_remote_group(trial), trial.switch
+    flows = switch.flows()
+    restore = switch.run(OVS_SAVE, "save-flows", *switch.vsctl("list-br").split())
+    switch.database.stop()
+    switch.database.start()
+    settings = "Open_vSwitch", "."
+    with trial.switch_away():
+        switch.vsctl(
+            "--no-wait", "set", *settings, "other_config:flow-restore-wait=true"
+        )
+    switch.run("sh", "-c", restore)
+    since = trial.agent.mark()
+    switch.vsctl("remove", *settings, "other_config", "flow-restore-wait")
+    # Some releases of the switch flush the restored flows at this point.
+    if switch.dump("br-int", "table=23"):
+        trial.expect_recovery()
+        trial.expect_reach(*guests)
+    else:
+        expect_replay(trial, guests, flows, since)
+
+
+@scenario(**SWITCH_RESTART, spoils=True)
+def physical_bridge_loses_its_controller(trial):
+    """while ovs-vswitchd is away, br-phys loses its controller and its fail mode"""
+    trial.boot(network=trial.api.network("vlan"))
+
+    def state():
+        settings = ("get-controller", "get-fail-mode")
+        flows = {flow for flow in trial.switch.flows() if flow.startswith("br-phys")}
+        return flows, [trial.switch.vsctl(each, "br-phys") for each in settings]
+
+    before = state()
+    with trial.switch_away():
+        for command in "del-controller", "del-fail-mode":
+            trial.switch.vsctl("--no-wait", command, "br-phys")
+    trial.expect_recovery()
+    trial.expect(lambda: state() == before, "br-phys is not as it was")
+
+
+@scenario(config=L2POPULATION, **SWITCH_RESTART)
+def far_port_deleted_while_the_switch_is_dead(trial):
+    """ovs-vswitchd is killed, another host's last port is deleted, and it starts"""
+    network = trial.api.network()
+    far = far_port(trial, network)
+    guest = trial.boot(network=network)
+    flood = f"table=22,dl_vlan={trial.switch.vsctl('get', 'Port', guest.name, 'tag')}"
+
+    def ways_to_it():
+        matches = f"dl_dst={far['mac_address']}", flood
+        return [flow for m in matches for flow in trial.switch.dump("br-tun", m)]
+
+    trial.agent.wait_for(lambda: len(ways_to_it()) == 2, "l2population's entries", 30)
+    with trial.switch_away():
+        trial.api.call("DELETE", f"ports/{far['id']}")
+        time.sleep(3)  # Not a wait for anything: the length is the fault.
+    trial.expect_recovery()
+    trial.rest()
+    trial.expect(lambda: not ways_to_it(), "flows lead to the deleted port")
+    trial.expect_other_flows()  # Stock's tunnel ports have new numbers.
