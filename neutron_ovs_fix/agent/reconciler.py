@@ -174,7 +174,7 @@ class Reconciler:
         if verdict is Verdict.OPEN:
             details = self.neutron.vlans.on_current_segment(details)
             self._details[port_id] = details
-            port.needs_new_seat = port.wired and not self.wiring.can_update(details)
+            port.needs_new_seat |= port.wired and not self.wiring.can_update(details)
         known = bool(self.cache.port(port_id)) or self.cache.is_deleted(port_id)
         self.ledger.hear(port_id, verdict, known, now)
         if port.wired and verdict is not Verdict.OPEN and port.may_pass_traffic:

@@ -88,7 +88,7 @@ class Port:
     seat: Row | None = None
     #: Wiring on `seat` has finished, and the filter is still in place.
     wired: bool = False
-    #: It has changed in a way that Neutron cannot safely apply to a running port.
+    #: Neutron cannot safely bring the running port up to date, so it is torn down.
     needs_new_seat: bool = False
     #: It was live when the agent started, and still runs on the earlier run's flows.
     inherited: bool = False

@@ -240,3 +240,15 @@ def test_a_row_that_is_replaced_after_its_notes_is_not_opened(host, secured):
         assert new.column("tag") in ([], 4095)
         assert statuses(host, new) == []
     assert_sound(host)
+
+
+def test_stock_opens_a_row_that_we_have_fenced(host):
+    running(host, 4)
+    row = running(host, 5)
+    update(host, row, admin_state_up=False)
+    host.settle()
+    host.start_agent(StockAgent)
+    host.settle()
+    update(host, row, admin_state_up=True)
+    host.settle()
+    assert host.dark() == set()

@@ -174,3 +174,30 @@ def test_an_option_turns_flushing_off(bare_host, configure):
         delete(host, row)
     assert host.commands == []
     assert vlan in host.agent.available_local_vlans
+
+
+def test_a_vlan_goes_to_no_other_network_until_its_flush_has_succeeded(
+    host, monkeypatch
+):
+    row = running(host, 5, "red")
+    vlan = row.column("tag")
+    with monkeypatch.context() as patch:
+        patch.setattr("neutron.agent.linux.utils.execute", lambda *_a, **_kw: 1 / 0)
+        unplug(host, row)
+        host.server.delete_port(id_of(row))
+        host.settle(30)
+        assert vlan not in host.agent.available_local_vlans
+    host.settle(62)
+    assert (vlan, None) in flushes(host)
+    assert vlan in host.agent.available_local_vlans
+
+
+def test_a_host_on_which_no_flush_succeeds_does_not_run_out_of_vlans(host, monkeypatch):
+    monkeypatch.setattr("neutron.agent.linux.utils.execute", lambda *_a, **_kw: 1 / 0)
+    row = running(host, 5, "red")
+    unplug(host, row)
+    host.server.delete_port(id_of(row))
+    host.settle()
+    host.agent.available_local_vlans.clear()
+    running(host, 6, "blue")
+    assert host.dark() == set()

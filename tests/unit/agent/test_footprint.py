@@ -4,6 +4,7 @@ import threading
 import futurist
 import psutil
 from futurist import _thread
+from oslo_privsep import daemon
 
 from neutron_ovs_fix.agent import footprint
 from neutron_ovs_fix.agent.agent import Agent
@@ -35,3 +36,9 @@ def test_the_sweep_returns_memory_that_was_freed_between_live_blocks():
         before = psutil.Process().memory_info().rss
         host.settle()
         assert before - psutil.Process().memory_info().rss > 50e6
+
+
+def test_privsep_does_not_log_whole_dumps(host, caplog):
+    caplog.set_level("DEBUG", daemon.LOG.logger.name)
+    daemon.LOG.debug("privsep: reply[%s]: %s", 1, "actions=drop\n" * 20_000)
+    assert 0 < len(caplog.text) < 2000

@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from neutron_ovs_fix import stock
 from neutron_ovs_fix.simulation.resources import Binding
 from tests.unit.agent.steps import ELSEWHERE, admitted, group_of_its_own, plug, running
 
@@ -62,3 +63,21 @@ def test_a_change_of_the_members_reaches_old_and_new_filters(host, change, expec
     plug(host, 6, later)
     host.settle(6)
     assert admitted_from_afar(host, 6) == expected
+
+
+@pytest.mark.parametrize("kind", ["security group", "address group"])
+def test_a_guest_that_admits_only_ipv6_takes_no_ipv4_member_from_another(host, kind):
+    if kind == "security group":
+        remote = {"remote": host.server.create_group()}
+        host.new_port(groups=(remote["remote"],), address=FAR, address6="2001:db8::7")
+    elif stock.major_release() >= 18:
+        group = host.server.set_address_group("office", FAR, "2001:db8::7")
+        remote = {"remote_address_group": group}
+    else:
+        pytest.skip("address groups came in 18")
+    for ofport, ethertype in (5, "IPv4"), (6, "IPv6"):
+        group = host.server.create_group()
+        host.server.add_rule(group, 80, ethertype=ethertype, **remote)
+        running(host, ofport, ethertype, groups=(group,))
+    assert host.table.has(table=82, nw_src=f"{FAR}/32")
+    assert host.table.has(table=82, ipv6_src="2001:db8::7/128")

@@ -163,3 +163,31 @@ def test_a_policy_goes_with_its_last_port(host):
     host.park("a")
     host.ours.forget("a")
     assert host.qos.policy_map.known_policies == {}
+
+
+def test_a_policy_whose_renewal_raises_is_renewed_later(host):
+    host.wire("a")
+    host.park("a")
+    host.pull.side_effect = [KeyError("an unexpected error"), NEW]
+    host.wire("a")
+    host.work()
+    host.work()
+    assert host.in_force == {"a": NEW}
+
+
+def test_a_push_that_the_switch_does_not_take_is_applied_later(host):
+    host.wire("a")
+    host.pull.return_value = NEW
+    failing = mock.patch.object(host.qos.qos_driver, "update", side_effect=RuntimeError)
+    with failing, pytest.raises(RuntimeError):
+        host.push(NEW)
+    host.work()
+    assert host.in_force == {"a": NEW}
+
+
+def test_a_policy_that_raises_in_a_ports_wiring_is_applied_at_the_next_try(host):
+    failing = mock.patch.object(host.qos.qos_driver, "create", side_effect=RuntimeError)
+    with failing, pytest.raises(RuntimeError):
+        host.wire("a")
+    host.wire("a")
+    assert host.in_force == {"a": OLD}

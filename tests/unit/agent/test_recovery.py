@@ -164,3 +164,46 @@ def test_an_entry_that_l2population_took_back_meanwhile_does_not_return(
     del tunnels.send
     assert_sound(host)
     assert not tunnels.has(dl_dst=mac)
+
+
+def test_the_replay_waits_for_a_database_that_has_restarted_too(host, caplog):
+    caplog.set_level("INFO")
+    running(host, 5)
+    before = all_flows(host)
+    host.ovsdb.connected = False
+    host.restart_ovs()
+    host.settle(1)
+    host.ovsdb.connected = True
+    host.iterate()
+    assert "Replayed" in caplog.text
+    assert all_flows(host) == before
+
+
+def test_a_physical_bridge_gets_its_controller_and_fail_mode_again(host, monkeypatch):
+    ovsdb, set_up = host.agent.int_br.ovsdb, set()
+    for name in "set_controller", "set_fail_mode":
+        command = getattr(ovsdb, name)
+
+        def note(bridge, *args, name=name, command=command):
+            set_up.add((name, bridge))
+            return command(bridge, *args)
+
+        monkeypatch.setattr(ovsdb, name, note, raising=False)
+    host.restart_ovs()
+    assert_sound(host)
+    assert set_up >= {("set_controller", "br-phys"), ("set_fail_mode", "br-phys")}
+
+
+def test_a_recovery_whose_fence_fails_opens_nothing_and_is_finished_later(
+    any_host, monkeypatch
+):
+    host = any_host
+    first, second = running(host, 5), running(host, 6)
+    host.restart_ovs()
+    set_ofport(host, first, 6)
+    set_ofport(host, second, 5)
+    with monkeypatch.context() as patch:
+        patch.setattr(host.ovsdb, "update_port", lambda *_args, **_columns: 1 / 0)
+        host.settle(6)
+        assert not host.table.has(table=0)
+    assert_sound(host)

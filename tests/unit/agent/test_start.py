@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 
 from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.core import planner
 from neutron_ovs_fix.core.ledger import Verdict
 from neutron_ovs_fix.simulation.rows import Row
@@ -222,4 +223,17 @@ def test_a_new_port_that_leaves_takes_nothing_from_an_old_one(host):
     assert host.tables["br-tun"].has(table=4, priority=1)
     del cache.judge
     host.agent._reconciler.ledger.stop_waiting()
+    assert_sound(host)
+
+
+def test_guests_run_on_when_the_firewall_becomes_openvswitch(bare_host, configure):
+    host = bare_host
+    configure("SECURITYGROUP", "firewall_driver", "noop")
+    host.start_agent(Agent)
+    row = running(host, 5)
+    configure("SECURITYGROUP", "firewall_driver", "openvswitch")
+    host.start_agent()
+    for _iteration in range(6):
+        assert not host.verdict().is_fenced(row)
+        host.iterate()
     assert_sound(host)

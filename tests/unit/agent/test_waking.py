@@ -3,7 +3,7 @@
 import pytest
 
 from neutron_ovs_fix.agent.agent import Agent
-from tests.unit.agent.steps import assert_sound, plug, running, update
+from tests.unit.agent.steps import assert_sound, plug, running, unplug, update
 
 
 def sleep_after(host, action):
@@ -65,3 +65,12 @@ def test_an_option_restores_stocks_timing(bare_host, configure):
     bare_host.start_agent(Agent)
     assert sleep_after(bare_host, lambda: plug(bare_host, 5)) == pytest.approx(2)
     assert_sound(bare_host)
+
+
+def test_a_loop_that_nothing_wakes_remembers_no_port_for_that(bare_host, configure):
+    configure("ovs_fix", "wake_on_change", False)
+    bare_host.start_agent(Agent)
+    for ofport in range(5, 10):
+        unplug(bare_host, running(bare_host, ofport))
+    bare_host.settle(30)
+    assert bare_host.agent._loop._pacer._by_port == {}
