@@ -16,6 +16,12 @@ class Report(lister.Lister):
 
     status = Status.UNKNOWN
 
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser: argparse.ArgumentParser = super().get_parser(prog_name)
+        # Or a slip such as --del would be taken for the option that deletes.
+        parser.allow_abbrev = False
+        return parser
+
     def run(self, parsed_args: argparse.Namespace) -> int:
         super().run(parsed_args)
         return int(self.status)
