@@ -5,6 +5,8 @@ Gathering
   sources       each host's files, in folders and archives
   dumps, text/  the flows and OVSDB rows in saved text
   assembly      a Snapshot from those
+  cuts          signs that a dump is truncated
+  addresses     one spelling for each MAC and IP address
   cloud         what Neutron's API says about a host's ports
 Judging, all of it pure
   snapshot      what one look at a switch shows

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from typing import Iterator, Sequence
 
 from neutron_ovs_fix.audit import snapshot
+from neutron_ovs_fix.audit.cuts import sign_of_a_cut
 from neutron_ovs_fix.audit.dumps import Dumps
 from neutron_ovs_fix.audit.snapshot import Bridge, Interface, Placement, Snapshot
 from neutron_ovs_fix.audit.sources import SOS_FLOWS
 from neutron_ovs_fix.audit.text.listings import OPENFLOW_NAME
 from neutron_ovs_fix.audit.text.reader import Section
-from neutron_ovs_fix.flows.claims import Role, are_ovns, roles
+from neutron_ovs_fix.flows.claims import Role, are_ovns, roles, stamps
 from neutron_ovs_fix.reporting.status import Failure
 
 _USUAL_NAMES = {Role.INTEGRATION: "br-int", Role.TUNNEL: "br-tun"}
@@ -25,6 +27,11 @@ def is_whole(found: Dumps) -> bool:
 def assemble(found: Dumps, is_a_report: bool = False) -> Snapshot:
     if any(are_ovns(section.flows) for section in found.sections):
         raise snapshot.is_ovn()
+    if len(found.prompts) > 1:
+        raise Failure(
+            f"The prompts are of different hosts: {', '.join(sorted(found.prompts))}."
+            " Give each a folder of its own or, if they are one, remove the prompts."
+        )
     interfaces = _interfaces(found)
     own = {row.name for row in interfaces if row.ofport == snapshot.LOCAL_OFPORT}
     known = own | {row.place.bridge for row in interfaces if row.place.bridge}
@@ -39,7 +46,11 @@ def assemble(found: Dumps, is_a_report: bool = False) -> Snapshot:
     result.has_all_ports = not found.lacks_ports
     if not any(bridge.role is Role.INTEGRATION for bridge in bridges):
         result.damage.append("No flows of the integration bridge were given.")
+    if found.lists_are_picked == {True}:
+        result.damage.append("The command that listed the ports has picked only some.")
+        result.has_all_ports = False
     _note_unnumbered(result, found)
+    _note_cuts(result, found.sections)
     if found.skipped:
         result.gaps.append(
             f"Lines of other text: {found.skipped}. The first is {found.remarks[0]}"
@@ -109,6 +120,24 @@ def _note_unnumbered(result: Snapshot, found: Dumps) -> None:
         result.has_all_ports = False
 
 
+def _note_cuts(result: Snapshot, sections: Sequence[Section]) -> None:
+    """`sections` are those of the result's bridges, in the same order."""
+    dumps = collections.defaultdict(list)
+    for index, bridge in enumerate(result.bridges):
+        if bridge.is_whole and result.has_all_flows:
+            dumps[bridge.name].append(index)
+    for name, indices in dumps.items():
+        first = sections[indices[0]]
+        flows = [flow for index in indices for flow in sections[index].flows]
+        sign = sign_of_a_cut(flows, first.has_header)
+        if sign:
+            result.damage.append(
+                f"{first.source}:{first.line}: the dump of {name}: {sign}."
+            )
+            for index in indices:
+                result.bridges[index] = result.bridges[index]._replace(is_whole=False)
+
+
 def _require_whole(found: Dumps, rows: Sequence[Interface], known: set[str]) -> None:
     """A port that is merely missing from the list would be reported as gone."""
     if not rows:
@@ -132,6 +161,12 @@ def _integration_bridge(bridges: list[Bridge], rows: list[Interface]) -> str:
         raise Failure(
             f"{' and '.join(sorted(names))} each look like an integration bridge."
             " Give each host a folder of its own."
+        )
+    own = (b.flows for b in bridges if b.role is Role.INTEGRATION)
+    if len({cookie for flows in own for cookie in stamps(Role.INTEGRATION, flows)}) > 1:
+        raise Failure(
+            "The integration bridge was dumped on two hosts, or before and after a"
+            " restart of the agent. Give each a folder of its own."
         )
     name = next(iter(names), _USUAL_NAMES[Role.INTEGRATION])
     placed = {row.place.bridge for row in rows}

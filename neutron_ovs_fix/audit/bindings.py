@@ -14,10 +14,6 @@ from neutron_ovs_fix.audit.snapshot import Interface, Snapshot
 from neutron_ovs_fix.audit.wiring import Wiring
 
 FAILED = "binding_failed"
-#: The kinds of binding whose ports have a row.
-PLUGGED = ("ovs", "vhostuser")
-#: A router's port has a row on several hosts, and is bound to one of them at most.
-_ON_MANY_HOSTS = ("network:router", "network:ha_router")
 
 
 def described(snapshot: Snapshot, answer: Answer) -> Snapshot:
@@ -41,8 +37,7 @@ def described(snapshot: Snapshot, answer: Answer) -> Snapshot:
 
 
 def belongs_here(port: Port, answer: Answer) -> bool:
-    is_here = answer.host in (port.host, port.migrating_to)
-    return is_here or port.owner.startswith(_ON_MANY_HOSTS)
+    return answer.host in (port.host, port.migrating_to) or port.is_on_many_hosts
 
 
 def is_meant_to_be_closed(port: Port, answer: Answer) -> bool:
@@ -61,7 +56,7 @@ def problems(snapshot: Snapshot, wiring: Wiring, answer: Answer) -> Iterator[Pro
             continue
         if port.vif_type == FAILED:
             yield failed(port, port.id)
-        elif port.status == "ACTIVE" and port.vif_type in PLUGGED:
+        elif port.needs_a_row:
             yield from [unplugged(port)] if snapshot.has_all_ports else []
 
 

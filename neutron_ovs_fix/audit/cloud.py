@@ -8,13 +8,16 @@ import functools
 import os
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
-from neutron_ovs_fix.audit.snapshot import Interface
+from neutron_ovs_fix.audit import addresses
+from neutron_ovs_fix.audit.snapshot import Interface, Snapshot
 from neutron_ovs_fix.audit.text.cells import UUID
 from neutron_ovs_fix.reporting.status import Failure
 
 if TYPE_CHECKING:
     from neutron_ovs_fix.leaks.api import Service
 
+#: The kinds of binding whose ports have a row.
+PLUGGED = ("ovs", "vhostuser")
 #: Any of these says that there are credentials.
 _VARIABLES = ("OS_CLOUD", "OS_AUTH_URL", "OS_AUTH_TYPE")
 _AGENT_TYPE = "Open vSwitch agent"
@@ -53,15 +56,24 @@ class Port(NamedTuple):
     vif_type: str
     migrating_to: str
 
+    @property
+    def is_on_many_hosts(self) -> bool:
+        """A router's port has a row on several hosts, and is bound to one at most."""
+        return self.owner.startswith(("network:router", "network:ha_router"))
+
+    @property
+    def needs_a_row(self) -> bool:
+        return self.status == "ACTIVE" and self.vif_type in PLUGGED
+
     @classmethod
     def parse(cls, port: Mapping[str, Any]) -> Port:
         owner = port["device_owner"] or ""
         pairs = port.get("allowed_address_pairs") or ()
         return cls(
             port["id"],
-            port["mac_address"].lower(),
-            tuple(fixed["ip_address"] for fixed in port["fixed_ips"]),
-            frozenset(pair["mac_address"].lower() for pair in pairs),
+            addresses.mac(port["mac_address"]),
+            tuple(addresses.ip(fixed["ip_address"]) for fixed in port["fixed_ips"]),
+            frozenset(addresses.mac(pair["mac_address"]) for pair in pairs),
             port["status"],
             port["admin_state_up"],
             # Neutron never filters a port of its own, such as a router's.
@@ -103,13 +115,16 @@ class Cloud:
         self._failure: Failure | None = None
 
     def about(
-        self, rows: Sequence[Interface], host: str | None, usual_name: str | None = None
+        self, snapshot: Snapshot, host: str | None, usual_name: str | None = None
     ) -> Answer:
         """Unless `host` is given, it is `usual_name` or where the rows are bound."""
-        of_rows = self.ports_of(rows)
+        rows, bridge = snapshot.interfaces, snapshot.integration_bridge
+        others = {row.name for row in rows if not row.is_the_agents(bridge)}
+        # That the cloud does not know another program's guest says nothing of it.
+        of_rows = {n: p for n, p in self.ports_of(rows).items() if p or n not in others}
         with_devices = [r for r in rows if r.name in of_rows and r.ofport != -1]
         live = [of_rows[row.name] for row in with_devices]
-        counts = collections.Counter(port.host for port in live if port and port.host)
+        counts = _hosts_of(live) or _hosts_of(of_rows.values())
         names = [host] if host else [usual_name, *dict(counts.most_common(1))]
         agents = (agent for name in filter(None, names) for agent in self._agents(name))
         agent = next(agents, None)
@@ -126,6 +141,22 @@ class Cloud:
                 " and region?"
             )
         bound = list(self.ports("binding:host_id", [agent["host"]]))
+        # All ports of a host that was evacuated are bound elsewhere, so its own name
+        # is believed more readily than one that was typed.
+        is_typed = host not in (None, usual_name)
+        if is_typed and counts[agent["host"]] < max(counts.values(), default=0):
+            raise Failure(
+                f"This does not seem to be {host}: most of its ports are bound to"
+                f" {counts.most_common(1)[0][0]}. Correct --host, or leave it out."
+            )
+        ids = {port.id for port in of_rows.values() if port}
+        has_none = ids.isdisjoint(port.id for port in bound)
+        if has_none and (is_typed or of_rows) and any(p.needs_a_row for p in bound):
+            raise (Failure if is_typed else UnknownHost)(
+                f"This does not seem to be {agent['host']}: none of the ports that the"
+                " cloud has there is on this switch. Check --host, the cloud and the"
+                " region."
+            )
         l2population = bool(agent.get("configurations", {}).get("l2_population"))
         return Answer(agent["host"], bool(agent["alive"]), bound, of_rows, l2population)
 
@@ -144,7 +175,8 @@ class Cloud:
     def _endpoints(self) -> list[tuple[str, str]]:
         """Of agents of every type, since a Linux bridge agent has tunnels too."""
         agents = self._list("/agents", fields=["id", "host", "configurations"])
-        return [(a["host"], a["configurations"].get("tunneling_ip")) for a in agents]
+        ends = ((a["host"], a["configurations"].get("tunneling_ip")) for a in agents)
+        return [(host, addresses.ip(address)) for host, address in ends if address]
 
     def ports_of(self, rows: Iterable[Interface]) -> dict[str, Port | None]:
         """For each row that names a port. Another program's IDs are not UUIDs."""
@@ -190,6 +222,11 @@ class Cloud:
         except Failure as failure:
             self._failure = failure
             raise
+
+
+def _hosts_of(ports: Iterable[Port | None]) -> collections.Counter[str]:
+    own = (port for port in ports if port and not port.is_on_many_hosts)
+    return collections.Counter(h for p in own for h in (p.host, p.migrating_to) if h)
 
 
 def _connect(options: Sequence[str], timeout: int) -> Service:

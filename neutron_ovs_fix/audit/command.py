@@ -64,6 +64,8 @@ class Audit(Report):
     ) -> tuple[Sequence[str], list[Sequence[Any]]]:
         if parsed_args.fix and parsed_args.dumps:
             raise Failure("--fix works on this host, and takes no saved dumps.")
+        if parsed_args.dry_run and not parsed_args.fix:
+            raise Failure("--dry-run shows what --fix would remove. Give both.")
         talkative = self.app.options.verbose_level == 1
         with progress_line(self.app.stderr, talkative) as progress:
             self._looks = looks.Looks(parsed_args, progress)
@@ -74,7 +76,10 @@ class Audit(Report):
         self.status = self._tally.status
 
         several = len(self._tally.hosts) > 1
-        names = table.columns(parsed_args.long, several, parsed_args.fix)
+        dry = parsed_args.dry_run
+        names = table.columns(
+            parsed_args.long or dry, several, parsed_args.fix and not dry
+        )
         is_chosen = parsed_args.columns or parsed_args.sort_columns
         if parsed_args.formatter == "table" and not is_chosen:
             names = table.without_empty(names, self._rows)
@@ -123,8 +128,15 @@ class Audit(Report):
             fixer = Fixer(
                 switch, surveyor.cloud, self._args.backup_dir, self._notes.append
             )
+            plan = fixer.plan(survey, found, first_seen, self._args.max_removals)
+            if self._args.dry_run:
+                fixer.describe(plan)
+                self._list_only(switch.host, found, plan.identities(survey))
+                self._count(switch.host, survey, found)
+                return
             self._tally.removed = fixer.removed
-            if fixer.fix(survey, found, first_seen, self._args.max_removals):
+            fixer.remove(plan, survey)
+            if plan:
                 survey = self._looks.at(switch).also_in(survey)
                 remaining = surveyor.findings(survey)
                 self._notes += _doubts(survey)
@@ -132,6 +144,14 @@ class Audit(Report):
         left = {identity for finding in remaining for identity in finding.identities}
         self._list(switch.host, found, left)
         self._count(switch.host, survey, remaining)
+
+    def _list_only(
+        self, host: str, found: list[Finding], identities: Container[Hashable]
+    ) -> None:
+        for finding in found:
+            for identity, row in table.long_rows(finding):
+                if identity in identities:
+                    self._rows.append({**row, "Host": host})
 
     def _list(
         self, host: str, found: list[Finding], left: Container[Hashable] = ()
@@ -196,6 +216,12 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="remove leftover flows and QoS rows, and the rows of ports that the cloud"
         " confirms to be deleted",
+    )
+    fix.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="with --fix: list each flow and row that it would remove, and change"
+        " nothing",
     )
     fix.add_argument(
         "--max-removals",

@@ -42,6 +42,10 @@ class Dumps:
         self.shown: dict[str, Interface] = {}
         #: What `ovs-ofctl show` says, by bridge and interface name.
         self.numbered: dict[str, dict[str, listings.Numbered]] = {}
+        #: For the commands that listed ports: whether they picked only some.
+        self.lists_are_picked: set[bool] = set()
+        #: The hosts in the prompts above the output.
+        self.prompts: set[str] = set()
         #: The files that had ports.
         self.port_sources: set[str] = set()
         #: Lines that look like part of a dump, and cannot be read.
@@ -51,7 +55,7 @@ class Dumps:
         #: The first lines of other text, and the number of all.
         self.remarks: list[str] = []
         self.skipped = 0
-        #: The output that a remote shell has marked with a host's name.
+        #: The output that a remote shell or a prompt has marked with a host's name.
         self.hosts: dict[str, Dumps] = {}
         self.size = self.length = 0
 
@@ -68,6 +72,10 @@ class Dumps:
         if len(self.damage) < MAX_UNREAD:
             self.damage.append(f"{place}: {message}")
 
+    def lose_port(self, place: str, message: str) -> None:
+        self.lacks_ports = True
+        self.note_damage(place, message)
+
     def note_other_text(self, place: str, line: str) -> None:
         self.skipped += 1
         if len(self.remarks) < MAX_UNREAD:
@@ -76,13 +84,20 @@ class Dumps:
     def read(self, source: str, stream: IO[bytes]) -> None:
         readers: dict[str | None, Reader] = {None: Reader(self, source)}
         current = last = readers[None]
+        prompted: dict[str, Dumps] = {}
+        #: Kept apart, since a prompt does not make its host's name a prefix of lines.
+        at_prompts: dict[str | None, Reader] = {}
+        has_headings = False
 
-        def reader_of(host: str) -> Reader:
-            if host not in readers:
-                if len(readers) > MAX_HOSTS:
+        def reader_of(host: str, is_a_prompt: bool = False) -> Reader:
+            known, parts = (
+                (at_prompts, prompted) if is_a_prompt else (readers, self.hosts)
+            )
+            if host not in known:
+                if len(known) > MAX_HOSTS:
                     raise Failure(f"{source} names over {MAX_HOSTS:,} hosts.")
-                readers[host] = Reader(self.hosts.setdefault(host, Dumps()), source)
-            return readers[host]
+                known[host] = Reader(parts.setdefault(host, Dumps()), source)
+            return known[host]
 
         for number, line in enumerate(lines.decode(source, stream), 1):
             self.size += len(line)
@@ -103,17 +118,28 @@ class Dumps:
             host = lines.heading(line)
             if host:
                 current = last = reader_of(host)
+                has_headings = True
                 continue
             host, line = lines.split_host(line, readers)
             if host:
                 last = reader_of(host)
-            elif last is not current and last.continues(line):
+            elif last is not current and last.continues(number, line):
                 continue
             else:
-                last = current
+                prompt = None if has_headings else lines.prompt(line)
+                last = current = reader_of(prompt, True) if prompt else current
             last.read(number, line)
-        for reader in readers.values():
+        for reader in (*readers.values(), *at_prompts.values()):
             reader.end()
+        self._add_prompted(prompted)
+
+    def _add_prompted(self, parts: dict[str, Dumps]) -> None:
+        """Output below the prompts of two hosts is of two hosts."""
+        with_output = {host for host, part in parts.items() if not part.is_empty}
+        for host, part in parts.items():
+            part.prompts = {host} & with_output
+            is_apart = host in with_output and len(with_output) > 1
+            (self.hosts.setdefault(host, Dumps()) if is_apart else self).add(part)
 
     def add(self, other: Dumps) -> None:
         """Take in what was read elsewhere of the same host."""
@@ -128,6 +154,8 @@ class Dumps:
         self.captions |= other.captions
         self.shown.update(other.shown)
         self.numbered.update(other.numbered)
+        self.lists_are_picked |= other.lists_are_picked
+        self.prompts |= other.prompts
         self.port_sources |= other.port_sources
         self.damage += other.damage[: MAX_UNREAD - len(self.damage)]
         self.lacks_flows |= other.lacks_flows

@@ -100,7 +100,8 @@ class Finding:
     def cure(self) -> str:
         steps = []
         # --fix spares the flows of a row whose guest may return.
-        if not self.stuck and any(stale.port_is_gone for stale in self.flows):
+        goes = (stale.port_is_gone and stale.has_agents_cookie for stale in self.flows)
+        if not self.stuck and any(goes):
             steps.append(f"audit --fix, or {RESTART}")
         elif self.flows:
             steps.append(RESTART)

@@ -57,7 +57,7 @@ class Health:
         for bridge in snapshot.bridges:
             self._dumps[bridge.name].append(bridge)
         #: The bridges of which nothing was left out.
-        self._whole = set(filter(self._is_whole, self._dumps))
+        self._whole = set(filter(wiring.is_whole, self._dumps))
         self._patches: dict[str | None, list[Interface]] = collections.defaultdict(list)
         for interface in snapshot.interfaces:
             if interface.type == "patch":
@@ -102,14 +102,6 @@ class Health:
                 yield self.network(row)
 
     # Bridges
-
-    def _is_whole(self, name: str) -> bool:
-        dumps = self._dumps[name]
-        if not (self._snapshot.has_all_flows and any(d.is_whole for d in dumps)):
-            return False
-        # Flows without any table's last resort have been picked out by somebody.
-        is_empty = not any(dump.flows for dump in dumps)
-        return self._snapshot.is_live or is_empty or bool(self._wiring.defaults[name])
 
     def _lost_bridges(self) -> Iterator[Problem]:
         for name in sorted(self._whole):
@@ -171,7 +163,7 @@ class Health:
             is_dropped = self._wiring.seat_of(row).steps & step.DROPPED
             if is_dropped and not row.was_never_wired:
                 return CLOSED
-            if not self._snapshot.has_all_flows:
+            if self._snapshot.integration_bridge not in self._whole:
                 return _PART
             if self._snapshot.integration_bridge in self.lost and row.place.segment:
                 return _LOST

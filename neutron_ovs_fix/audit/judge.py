@@ -17,7 +17,7 @@ from neutron_ovs_fix.audit.wiring import (
     Wiring,
 )
 from neutron_ovs_fix.core.reading import DEAD_VLAN
-from neutron_ovs_fix.flows.claims import Claim, Role
+from neutron_ovs_fix.flows.claims import Claim, Role, proven_cookies
 from neutron_ovs_fix.flows.parser import Flow, PortRef
 
 _NEUTRON_QOS = {"bandwidth_limit", "minimum_bandwidth"}
@@ -32,6 +32,8 @@ class StaleFlow(NamedTuple):
     port_is_gone: bool
     #: The live ports that get its traffic, or lose their own to it.
     victims: tuple[Interface, ...] = ()
+    #: If false, it only looks like the agent's. An earlier run may have written it.
+    has_agents_cookie: bool = False
 
     @property
     def identity(self) -> Hashable:
@@ -84,14 +86,23 @@ def judge(snapshot: Snapshot, wiring: Wiring | None = None) -> Leftovers:
                 victims = ports.victims(flow, claim) if gone else ()
                 found = StaleFlow(bridge.name, flow, claim, gone, victims)
                 stale[found.identity] = found  # Dumps of one bridge may overlap.
-    if snapshot.has_all_flows:
+    if wiring.is_whole(snapshot.integration_bridge):
         unsettled = _vlans_without_all_filters(snapshot, wiring)
         for found in list(_unused_members(wiring, stale)):
             if found.claim.vlan not in unsettled:
                 stale.setdefault(found.identity, found)
     stopped = [interface for interface in snapshot.interfaces if interface.is_stopped]
     waiting = {found.identity for found in waiting_for(stopped, stale.values())}
-    left = [found for identity, found in stale.items() if identity not in waiting]
+    cookies = {
+        (bridge.name, cookie)
+        for bridge in (snapshot.bridges if stale else ())
+        for cookie in proven_cookies(bridge.role, bridge.flows)
+    }
+    left = [
+        found._replace(has_agents_cookie=(found.bridge, found.flow.cookie) in cookies)
+        for identity, found in stale.items()
+        if identity not in waiting
+    ]
     return Leftovers(left, list(_orphans(snapshot)), stuck, vlans is not None)
 
 
@@ -103,10 +114,19 @@ def waiting_for(
     Stock keeps such a row's tag. If the device returns before the agent has noticed,
     only these flows keep unfiltered traffic from it.
     """
-    macs = {row.mac for row in rows if row.mac and row.is_open}
-    gone = [stale for stale in flows if stale.port_is_gone] if macs else []
+    guests = [row for row in rows if row.mac]
+    macs = {row.mac for row in guests}
+    gone = [stale for stale in flows if stale.port_is_gone] if guests else []
     ofports = {stale.claim.port for stale in gone if stale.claim.mac in macs}
+    # No flow names the MAC of a port without port security, so any such may be theirs.
+    vlans = {None, *(vlan for row in guests for vlan in row.place.vlans or ())}
+    if not all(row.place.vlans for row in guests):
+        vlans.update(stale.claim.vlan for stale in gone)
+    others = {s.claim.port for s in gone if s.claim.mac or s.claim.vlan not in vlans}
+    ofports |= {stale.claim.port for stale in gone} - others
     ofports -= {None, *(stale.claim.port for stale in gone if stale.victims)}
+    # Some flows for their address pairs name no ofport.
+    macs |= {s.flow.destination_mac for s in gone if s.claim.port in ofports} - {None}
     for stale in gone:
         port, mac = stale.claim.port, stale.claim.mac
         if port in ofports or (port is None and mac in macs):
@@ -169,6 +189,7 @@ class _LivePorts:
 
     def __init__(self, snapshot: Snapshot, wiring: Wiring) -> None:
         self._snapshot, self._wiring = snapshot, wiring
+        self._is_whole = wiring.is_whole(snapshot.integration_bridge)
         self._by_mac = {i.mac: i for i in wiring.wired.values() if i.mac}
         #: Each ofport's own MAC. It has several if the rows' bridges are unknown.
         self._holders: dict[PortRef, set[str]] = {}
@@ -213,7 +234,8 @@ class _LivePorts:
 
     @functools.cached_property
     def _knows_all_macs(self) -> bool:
-        return all(i.has_ids or not i.is_neutrons for i in self._wiring.live)
+        rows = self._wiring.live
+        return self._is_whole and all(i.has_ids or not i.is_neutrons for i in rows)
 
     @functools.cached_property
     def _seated_macs(self) -> set[str]:
@@ -234,13 +256,15 @@ class _LivePorts:
                 return True
         if mac in own:
             return False
-        if port not in self._nameless:
-            if not own or (seat.permitted and own.isdisjoint(seat.permitted)):
-                return True
-            if mac and wired and wired.pairs is not None:
-                return mac not in wired.pairs
-        elif not seat.permitted:
-            return False
+        is_nameless = port in self._nameless
+        if not (own or is_nameless):
+            return True
+        if mac and wired and wired.pairs is not None:
+            return mac not in wired.pairs
+        if not self._is_whole or (is_nameless and not seat.permitted):
+            return False  # The flows that would show an address pair may be left out.
+        if own and seat.permitted and own.isdisjoint(seat.permitted):
+            return True
         is_its_own = seat.steps & FILTERED and not seat.by_mac.keys().isdisjoint(own)
         if is_its_own and not seat.permitted:
             return False  # It has lost the flows that would name its address pairs.

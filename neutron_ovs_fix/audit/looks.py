@@ -12,7 +12,7 @@ from neutron_ovs_fix.audit import cloud, saved
 from neutron_ovs_fix.audit.survey import Survey, Surveyor
 from neutron_ovs_fix.reporting import arguments
 from neutron_ovs_fix.reporting.progress import Progress
-from neutron_ovs_fix.reporting.status import Failure
+from neutron_ovs_fix.reporting.status import Failure, missing_package
 from neutron_ovs_fix.reporting.text import printable
 
 if TYPE_CHECKING:
@@ -58,8 +58,12 @@ class Looks:
 
     def switch(self) -> Switch:
         # Imported here, so that saved dumps can be read without oslo.config.
-        from neutron_ovs_fix.audit.live import Switch
-
+        try:
+            from neutron_ovs_fix.audit.live import Switch
+        except ModuleNotFoundError as error:
+            if error.name != "oslo_config":
+                raise
+            raise missing_package("oslo.config", "A look at this host") from error
         return Switch(self._args.config, self._args.timeout)
 
     def at(self, switch: Switch) -> Survey:

@@ -99,14 +99,18 @@ def _read_files(group: Group, are_named: bool) -> Iterator[tuple[File, dumps.Dum
             continue
         found = dumps.Dumps()
         try:
-            with file.open() as stream:
-                found.read(file.name, stream)
+            with file.open() as stream, sources.unpacked(file, stream) as text:
+                found.read(file.name, text)
         except sources.READ_ERRORS as error:
             raise sources.cannot_read(file.name, error) from error
         except NotText:
             if are_named or group.is_a_report:
                 raise
             continue
+        if file.name.endswith(sources.TAILED) and not found.is_empty:
+            found.damage.insert(0, f"{file.name} is truncated: sos kept only its end")
+            found.lacks_flows |= bool(found.sections)
+            found.lacks_ports |= not found.sections
         if flows and found.sections:
             dumped.add(flows[1])
         if are_named or not found.is_empty or found.hosts:

@@ -6,6 +6,7 @@ import dataclasses
 import re
 from typing import Any, Dict, List, Mapping, NamedTuple, Sequence
 
+from neutron_ovs_fix.audit import addresses
 from neutron_ovs_fix.core.reading import DEAD_VLAN, HELD_VLAN
 from neutron_ovs_fix.flows.claims import Role, are_ovns, roles
 from neutron_ovs_fix.flows.parser import Flow
@@ -112,6 +113,22 @@ class Interface(NamedTuple):
     def is_open(self) -> bool:
         """It may be on another VLAN than the dead one."""
         return self.place.tag != DEAD_VLAN
+
+    @property
+    def bears_neutrons_mark(self) -> bool:
+        """IDs alone prove nothing: libvirt makes some up for any guest on a bridge."""
+        start = start_of_id(self.name)
+        is_named = start and (self.port_id or start).startswith(start)
+        return bool(is_named or self.place.segment)
+
+    def is_the_agents(self, integration_bridge: str) -> bool:
+        """It was made for a port of this host's agent, even if that port has gone."""
+        bridge = self.place.bridge or ""
+        if bridge == integration_bridge:
+            return self.bears_neutrons_mark or bool(self.place.vlans)
+        return self.bears_neutrons_mark and (
+            not bridge or bridge.startswith(TRUNK_BRIDGE)
+        )
 
     def may_be_on(self, integration_bridge: str) -> bool:
         if self.place.bridge:
@@ -228,7 +245,7 @@ def _interface(row: Row, places: Mapping[str, Placement]) -> Interface:
         int(text(row, "ofport")) if text(row, "ofport") else None,
         text(row, "type"),
         ids.get("iface-id"),
-        ids.get("attached-mac", "").lower() or None,
+        addresses.mac(ids["attached-mac"]) if ids.get("attached-mac") else None,
         places.get(text(row, "name"), Placement()),
         text(row, "_uuid"),
         "external_ids" in row,
@@ -236,7 +253,7 @@ def _interface(row: Row, places: Mapping[str, Placement]) -> Interface:
         row.get("options", {}).get("peer", ""),
         text(row, "link_state") == "down",
         "ovn-installed" in ids,
-        row.get("options", {}).get("remote_ip", ""),
+        addresses.ip(row.get("options", {}).get("remote_ip", "")),
     )
 
 

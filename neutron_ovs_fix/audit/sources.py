@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import bz2
 import collections
 import contextlib
 import functools
+import gzip
 import io
 import lzma
 import os
@@ -13,7 +15,16 @@ import sys
 import tarfile
 import zlib
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, Callable, ContextManager, Iterable, Iterator, NamedTuple
+from typing import (
+    IO,
+    Any,
+    Callable,
+    ContextManager,
+    Iterable,
+    Iterator,
+    NamedTuple,
+    cast,
+)
 
 from neutron_ovs_fix.audit import dumps
 from neutron_ovs_fix.reporting.status import Failure
@@ -24,16 +35,21 @@ MAX_UNPACKED = 16 << 30
 #: What reading a file or a damaged archive may raise.
 READ_ERRORS = (OSError, EOFError, tarfile.TarError, zlib.error, lzma.LZMAError)
 
+#: Of a long output sos keeps only the end, under this name and behind a link.
+TAILED = ".tailed"
+_UNPACK: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_SUFFIX = r"(?:\.(?:tailed|gz|bz2|xz))?"
 # sos names each file after its command.
-SOS_FLOWS = re.compile(r"ovs-ofctl_(?:-O_\w{1,12}_|-t_\d{1,4}_){0,2}dump-flows_(.+)")
+SOS_FLOWS = re.compile(
+    rf"ovs-ofctl_(?:-O_\w{{1,12}}_|-t_\d{{1,4}}_){{0,2}}dump-flows_(.+?){_SUFFIX}"
+)
 _SOS_PORTS = re.compile(
-    r"ovs-vsctl_(?:.*_)?(?:show|list_(?:interface|port|bridge|qos|queue))"
-    r"|ovs-ofctl_(?:.*_)?show_.+|ovsdb-client_(?:.*_)?dump",
+    r"(?:ovs-vsctl_(?:.*_)?(?:show|list_(?:interface|port|bridge|qos|queue))"
+    rf"|ovs-ofctl_(?:.*_)?show_.+|ovsdb-client_(?:.*_)?dump){_SUFFIX}",
     re.I,
 )
-_SOS_COMMANDS, _SOS_PLUGIN = "sos_commands", "openvswitch"
+_SOS_COMMANDS, _SOS_STRINGS, _SOS_PLUGIN = "sos_commands", "sos_strings", "openvswitch"
 _PACKED = re.compile(r"\.(?:tar(?:\.(?:gz|bz2|xz))?|t[gx]z|tbz2?)$", re.I)
-_MAGIC = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ")
 #: To go back in a packed archive is to unpack it again from its start.
 _MAX_REWINDS = 8
 _MAX_NESTING = 1
@@ -64,6 +80,11 @@ def cannot_read(name: str, error: Exception) -> Failure:
     return Failure(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}")
 
 
+def unpacked(file: File, stream: IO[bytes]) -> ContextManager[Any]:
+    unpack = _UNPACK.get(PurePosixPath(file.name).suffix, contextlib.nullcontext)
+    return cast("ContextManager[Any]", unpack(stream))
+
+
 def is_a_single_file(path: str) -> bool:
     return path == STDIN or not (os.path.isdir(path) or _is_packed(path))
 
@@ -72,6 +93,8 @@ def single_file(path: str) -> File:
     if path == STDIN:
         stdin = functools.partial(contextlib.nullcontext, sys.stdin.buffer)
         return File("(standard input)", 0, stdin)
+    if os.path.realpath(path).endswith(TAILED):
+        path = os.path.realpath(path)
     size = os.path.getsize(path) if os.path.isfile(path) else 0
     return File(path, size, functools.partial(open, path, "rb"))
 
@@ -91,10 +114,9 @@ def groups(path: str) -> Iterator[Group]:
 def _is_packed(path: str) -> bool:
     if not os.path.isfile(path):
         return False  # What is read from a pipe here would be lost.
-    with contextlib.suppress(OSError), open(path, "rb") as stream:
-        start = stream.read(262)
-        return start.startswith(_MAGIC) or start.endswith(b"ustar")
-    return False
+    with contextlib.suppress(*READ_ERRORS), tarfile.open(path, "r|*") as archive:
+        return archive.next() is not None
+    return bool(_PACKED.search(path))
 
 
 def _host_name(path: str) -> str:
@@ -174,8 +196,10 @@ def _of_archive(name: str, stream: IO[bytes], depth: int) -> Iterator[Group]:
             if report is None and not path.name.startswith("."):
                 found[path if _PACKED.search(path.name) else path.parent].append(file)
             elif report is not None:
-                is_ours = path.parent == report / _SOS_COMMANDS / _SOS_PLUGIN
-                found[report] += [file] * is_ours
+                ours = (
+                    report / top / _SOS_PLUGIN for top in (_SOS_COMMANDS, _SOS_STRINGS)
+                )
+                found[report] += [file] * (path.parent in ours)
         for path, members in found.items():
             host = _host_name(path.name or name)
             if path in reports:

@@ -77,7 +77,7 @@ class Surveyor:
         answer = None
         if self.cloud:
             try:
-                answer = self.cloud.about(snapshot.interfaces, self._host, usual_name)
+                answer = self.cloud.about(snapshot, self._host, usual_name)
             except Failure as failure:
                 # A shell may well hold the variables of another cloud than a dump's.
                 is_foreign = isinstance(failure, UnknownHost) and not snapshot.is_live

@@ -61,6 +61,10 @@ class Crossing(NamedTuple):
         return int(tunnel[1], 0) if tunnel else self.flow.vlan
 
 
+def is_a_default(flow: Flow) -> bool:
+    return flow.priority < 4 and "," not in flow.match
+
+
 def next_table(flow: Flow) -> int | None:
     found = _NEXT_TABLE.search(flow.action_text)
     return int(found[1]) if found else None
@@ -68,6 +72,7 @@ def next_table(flow: Flow) -> int | None:
 
 class Wiring:
     def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
         #: The rows of the integration bridge that have a device, or may yet get one.
         self.live = [
             interface
@@ -96,6 +101,16 @@ class Wiring:
         #: The dump has the firewall's tables for rules, so each port has flows there.
         self.has_rule_tables = {72, 82} <= own.keys()
 
+    def is_whole(self, bridge: str) -> bool:
+        """Were all its flows read, so that something follows from one's absence?"""
+        snapshot = self._snapshot
+        dumps = [dump for dump in snapshot.bridges if dump.name == bridge]
+        if not (snapshot.has_all_flows and any(dump.is_whole for dump in dumps)):
+            return False
+        # Flows without any table's last resort have been picked out by somebody.
+        is_empty = not any(dump.flows for dump in dumps)
+        return snapshot.is_live or is_empty or bool(self.defaults[bridge])
+
     def number(self, port: PortRef) -> PortRef:
         return self._numbers.get(port, port) if isinstance(port, str) else port
 
@@ -118,7 +133,7 @@ class Wiring:
     def _read(self, bridge: Bridge) -> None:
         defaults = self.defaults.setdefault(bridge.name, {})
         for flow in bridge.flows:
-            if flow.priority < 4 and "," not in flow.match:
+            if is_a_default(flow):
                 defaults[flow.table] = flow
         flows, made = [], []
         for flow, claim in claims(bridge.role, bridge.flows):
@@ -162,7 +177,10 @@ def _neutrons(live: list[Interface]) -> dict[PortRef, Interface]:
         and (
             interface.place.bridge
             or interface.name.startswith("tpi-")
-            or (interface.id_or_start or "")[:10] not in trunks
+            or (
+                interface.bears_neutrons_mark
+                and (interface.id_or_start or "")[:10] not in trunks
+            )
         )
     }
 

@@ -6,8 +6,9 @@ import enum
 import shlex
 from typing import Iterator, NamedTuple
 
-from neutron_ovs_fix.audit import bindings, findings, health
+from neutron_ovs_fix.audit import addresses, bindings, findings, health
 from neutron_ovs_fix.audit import wiring as step
+from neutron_ovs_fix.audit.cloud import PLUGGED
 from neutron_ovs_fix.audit.problems import RESTART, REWIRE, NotChecked, Problem
 from neutron_ovs_fix.audit.snapshot import TRUNK_BRIDGE, TUNNELS, Interface
 from neutron_ovs_fix.audit.survey import NO_BINDINGS, Survey
@@ -139,7 +140,7 @@ class Checks:
                 f"The port is bound to {port.host}, and this is {answer.host}.",
                 f"run diagnose on {port.host} or, if its guest is here: {bind}",
             )
-        is_anothers = port.host == answer.host and port.vif_type not in bindings.PLUGGED
+        is_anothers = port.host == answer.host and port.vif_type not in PLUGGED
         if is_anothers and not self._target.rows:
             detail = f"The port is bound as {port.vif_type}, without Open vSwitch."
             return _failed(detail, "look at the agent of the driver that has bound it")
@@ -152,7 +153,11 @@ class Checks:
         if not rows:
             if not self._snapshot.has_all_ports:
                 return _skipped("It has no row, but some rows could not be read.")
-            return _failed("The port is on no bridge of this host.", _REPLUG)
+            answer = self._survey.answer
+            if port and answer and not bindings.belongs_here(port, answer):
+                return _skipped("It has no row, and is not bound to this host.")
+            cure = _REPLUG if port else f"if its server is to run here: {_REPLUG}"
+            return _failed("The port is on no bridge of this host.", cure)
         row, bridge = rows[0], self._snapshot.integration_bridge
         if (row.place.bridge or "").startswith(TRUNK_BRIDGE):
             detail = f"{row.name} is a trunk's parent, but no patch ports join"
@@ -163,7 +168,9 @@ class Checks:
         if not row.is_neutrons:
             key = "attached-mac" if row.port_id else "iface-id"
             detail = f"{row.name} has no external_ids:{key}, so the agent ignores it."
-            return _failed(detail, _REPLUG)
+            is_sure = port or row.bears_neutrons_mark
+            cure = _REPLUG if is_sure else "if it is for a port, plug it with both IDs"
+            return _failed(detail, cure)
         if port and row.mac and row.mac != port.mac:
             detail = (
                 f"{row.name} has attached-mac {row.mac}, but its port has {port.mac}."
@@ -252,11 +259,11 @@ class Checks:
         name = self._snapshot.integration_bridge
         flows = [f for b in self._snapshot.bridges if b.name == name for f in b.flows]
         # Neutron gives each flow a cookie. A dump without any has had them cut off.
-        has_cookies = any(flow.has_cookie for flow in flows)
+        has_cookies = any(flow.cookie for flow in flows)
         for flow in flows:
             if flow.action_text != "drop" or flow.priority <= _LAST_RESORT:
                 continue
-            is_foreign = has_cookies and not flow.has_cookie
+            is_foreign = has_cookies and not flow.cookie
             fields = set(flow.match.split(",")) - {f"priority={flow.priority}", ""}
             if fields <= own and (is_foreign or flow.table in _BEFORE_THE_FILTER):
                 yield flow
@@ -266,10 +273,10 @@ class Checks:
         if not steps & step.FILTERED:
             return _ok("It has no port security, and passes unfiltered.")
         allowed = {
-            claim.address
+            addresses.ip(claim.address)
             for _bridge, _flows, claims in self._wiring.claimed
             for claim in claims
-            if claim.port and self._wiring.number(claim.port) == row.ofport
+            if claim.address and self._wiring.number(claim.port or 0) == row.ofport
         }
         if port and not port.addresses and not port.pairs:
             cure = "give the port an address, or turn its port security off"

@@ -80,9 +80,11 @@ class Diagnose(Report):
         if not shown and (len(found) != 1 or self._doubts):
             raise Failure(f"No host that could be read has {self._query.text}.")
         if not shown and not found[0].rows:
+            self._doubts += found[0].doubts
             raise Failure(
-                f"The switch does not show whose {self._query.text} is. Give the"
-                " port's ID, or --os-cloud."
+                f"No port of Neutron's was found for {self._query.text}. Give a port's"
+                " ID, interface, MAC or address, and not its server's name. Only"
+                " --os-cloud finds a port that is on no bridge."
             )
         shown = shown or found
         self._doubts += [doubt for diagnosis in shown for doubt in diagnosis.doubts]
@@ -110,7 +112,11 @@ class Diagnose(Report):
     def _diagnose(self, host: str, survey: Survey) -> Diagnosis:
         target = self._query.find(survey, self._looks.surveyor.cloud)
         doubts = survey.snapshot.damage
-        if not (target.rows or survey.answer or self._query.would_show(survey)):
+        bridge = survey.snapshot.integration_bridge
+        has_a_row = any(
+            r.may_be_on(bridge) or r.bears_neutrons_mark for r in target.rows
+        )
+        if not (has_a_row or target.port or self._query.has_left_flows(survey)):
             return Diagnosis(host, False, Status.UNKNOWN, [], doubts)
         verdicts = checks.Checks(survey, target).run()
         rows: list[tuple[str, ...]] = [

@@ -7,14 +7,16 @@ import ipaddress
 import re
 from typing import NamedTuple
 
+from neutron_ovs_fix.audit import addresses
 from neutron_ovs_fix.audit.cloud import Cloud, Port
 from neutron_ovs_fix.audit.snapshot import Interface, start_of_id
 from neutron_ovs_fix.audit.survey import Survey
 from neutron_ovs_fix.audit.text.cells import UUID
 from neutron_ovs_fix.reporting.status import Failure
 
-_MAC = re.compile(r"[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5}")
-_START_OF_AN_ID = re.compile(r"[0-9a-f]{8}[0-9a-f-]{0,28}")
+#: Each spelling that Neutron takes has hex digits and one kind of separator.
+_MAYBE_A_MAC = re.compile(r"[0-9a-f]{1,6}(?:[:.-][0-9a-f]{1,6}){1,5}|[0-9a-f]{12}")
+_START_OF_AN_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f-]{0,27})?")
 
 
 class Target(NamedTuple):
@@ -30,12 +32,13 @@ class Query:
     def __init__(self, text: str) -> None:
         self.text = text.strip()
         word = self.text.lower()
-        self._mac = word.replace("-", ":") if _MAC.fullmatch(word) else None
         # A guest's tap has no row of its own behind a Linux bridge.
         self._id = word if _START_OF_AN_ID.fullmatch(word) else start_of_id(word)
         self.address = None
         with contextlib.suppress(ValueError):
             self.address = str(ipaddress.ip_interface(word).ip)
+        is_a_mac = not self.address and _MAYBE_A_MAC.fullmatch(word)
+        self._mac = addresses.mac(word.replace("-", ":")) if is_a_mac else None
 
     def find(self, survey: Survey, cloud: Cloud | None) -> Target:
         """Raises Failure if several ports fit."""
@@ -48,6 +51,8 @@ class Query:
             for row in everyone
             if self._fits_row(row, macs, survey) or self._fits(of_rows.get(row.name))
         ]
+        # Only then, since a port may have another's address as an address pair.
+        rows = rows or _with_a_pair(macs, survey)
         ports = {port for row in rows for port in [of_rows.get(row.name)] if port}
         if answer and cloud and not rows:
             ports = set(filter(self._fits, answer.bound)) or set(self._ask(cloud))
@@ -65,7 +70,8 @@ class Query:
         if not self.address:
             return {self._mac} - {None}
         claims = (claim for _b, _f, made in survey.wiring.claimed for claim in made)
-        return {claim.mac for claim in claims if claim.address == self.address} - {None}
+        permits = {(claim.address, claim.mac) for claim in claims if claim.address}
+        return {mac for ip, mac in permits if addresses.ip(ip) == self.address} - {None}
 
     def _fits_row(self, row: Interface, macs: set[str | None], survey: Survey) -> bool:
         if self._id:
@@ -90,18 +96,22 @@ class Query:
         if self.address:
             return list(cloud.ports("fixed_ips", [f"ip_address={self.address}"]))
         if not self._id:
-            raise Failure(
-                f"No interface is named {self.text}, and it is no port's ID, MAC or"
-                " address."
-            )
+            return []
         ids = [self._id] if UUID.fullmatch(self._id) else cloud.ids_from(self._id)
         return list(cloud.ports("id", ids))
 
-    def would_show(self, survey: Survey) -> bool:
-        """If the port had a row, the switch alone would show that it is this port's."""
-        if self.address:
-            return bool(self._macs(survey))
-        return not self._mac or all(row.has_ids for row in survey.snapshot.interfaces)
+    def has_left_flows(self, survey: Survey) -> bool:
+        """Then it is no slip of the keyboard, although no row has it."""
+        macs = self._macs(survey)
+        return any(stale.claim.mac in macs for stale in survey.leftovers.flows)
+
+
+def _with_a_pair(macs: set[str | None], survey: Survey) -> list[Interface]:
+    wiring = survey.wiring
+    macs = macs - {stale.claim.mac for stale in survey.leftovers.flows}
+    return [
+        row for row in wiring.wired.values() if macs & wiring.seat_of(row).permitted
+    ]
 
 
 def _identity(row: Interface) -> str:

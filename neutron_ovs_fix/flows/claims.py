@@ -1,7 +1,7 @@
 """Which local port, MAC and VLAN a flow of Neutron's is there for.
 
-Only shapes that Neutron's agent writes make a claim. A flow for a remote port claims
-just its local VLAN, and a flow in another program's table claims nothing.
+Only a flow that has both a cookie and a shape of the agent's makes a claim. A flow for
+a remote port claims just its local VLAN.
 """
 
 from __future__ import annotations
@@ -33,33 +33,44 @@ class Claim(NamedTuple):
 
 
 # Neutron's tables. They are numbered alike in every release that has them.
-_CLASSIFY, _CANARY, _TRANSIENT, _EGRESS_FILTER = 0, 23, 60, 71
+_CLASSIFY, _FLOOD, _CANARY, _TRANSIENT, _EGRESS_FILTER = 0, 22, 23, 60, 71
 _SPOOFING = {24, 25, _EGRESS_FILTER}
 _METERS = {58, 59}
 _RULES = {72, 82}
 _DIRECT = {61, 62, 94}
-_FIREWALL = {_EGRESS_FILTER, 73, 81, 91, 92, 93, 94, *_RULES}
-_BY_MAC = {_TRANSIENT, 73, 77, 78, *_SPOOFING, *_METERS, *_DIRECT}
+_DHCP, _LOGGING = {77, 78}, {91, 92, 93}
+_FIREWALL = {_EGRESS_FILTER, 73, 81, 94, *_LOGGING, *_RULES}
+_BY_MAC = {_TRANSIENT, 73, *_DHCP, *_SPOOFING, *_METERS, *_DIRECT}
 _DVR_TUNNELLED, _DVR_ROUTED, _DVR_ARP, _LOCAL_IP = 1, {1, 2}, {3, 4}, {30, 31}
 _INTEGRATION = {_CLASSIFY, *_DVR_ROUTED, *_DVR_ARP, *_LOCAL_IP, *_BY_MAC, *_FIREWALL}
-_FROM_TUNNEL, _TO_TUNNEL = {3, 4, 6}, {1, 20, 21, 22}
+_FROM_TUNNEL, _TO_TUNNEL = {3, 4, 6}, {1, 20, 21, _FLOOD}
 _PHYSICAL = {0, 1, 2}
 # Priorities that tell shapes apart within a table.
 _FROM_PHYSICAL, _TO_PHYSICAL, _DVR_DELIVERY = 3, 4, 20
-_TO_QUEUE = 200
+_DROP, _MAC_CHECK, _ENTRY, _TO_QUEUE, _DSCP = 2, 9, 100, 200, 65535
+#: The agent's priorities in the tables to which other projects add flows of their own.
+_PRIORITIES = {
+    _CLASSIFY: {_DROP, _FROM_PHYSICAL, 4, 5, 8, _MAC_CHECK, 10, _TO_QUEUE, _DSCP},
+    _TRANSIENT: set(range(_ENTRY + 1)),
+    **{table: {10, 12} for table in _DIRECT},
+}
 #: For a minimum bandwidth, the integration bridge marks packets with their ofport.
 _MARKED = re.compile(r"\bpkt_mark=(0x[0-9a-f]{1,4}),reg4=0\b")
 
+# Table 10 is no sign of a tunnel bridge: networking-sfc has one on br-int.
 _SIGNATURES = {
     Role.INTEGRATION: {_CANARY, _TRANSIENT, _EGRESS_FILTER, 73, 81, 94, *_RULES},
-    Role.TUNNEL: {10, 20, 22},
+    Role.TUNNEL: {20, _FLOOD},
 }
+#: The table whose default flow each run of the agent writes as it starts.
+_STAMPED = {Role.INTEGRATION: _CANARY, Role.TUNNEL: _FLOOD, Role.PHYSICAL: _CLASSIFY}
 
 
 def roles(flows: Iterable[Flow]) -> set[Role]:
     """The bridges whose tables these flows are in. A physical one has none its own."""
     tables = {flow.table for flow in flows}
-    return {role for role, own in _SIGNATURES.items() if own & tables}
+    found = {role for role, own in _SIGNATURES.items() if own & tables}
+    return found or ({Role.TUNNEL} if {4, 10} <= tables else set())
 
 
 def are_ovns(flows: Iterable[Flow]) -> bool:
@@ -71,13 +82,57 @@ def are_ovns(flows: Iterable[Flow]) -> bool:
     )
 
 
+def stamps(role: Role, flows: Iterable[Flow]) -> set[int]:
+    """The cookie of the agent's latest run on the bridge, if the flows show it."""
+    table = _STAMPED[role]
+    return {f.cookie for f in flows if f.table == table and f.priority == 0} - {0}
+
+
+def proven_cookies(role: Role, flows: Sequence[Flow]) -> set[int]:
+    """The cookies of the agent's latest run, and of Neutron's own extensions.
+
+    An extension draws its cookie at random and notes it nowhere, and so does the
+    firewall for each update. Such a cookie is known by having only their flows.
+    """
+    others = {flow.cookie for flow in flows if not _is_an_extensions(flow)}
+    return stamps(role, flows) | ({flow.cookie for flow in flows} - others - {0})
+
+
+def _is_an_extensions(flow: Flow) -> bool:
+    table = flow.table
+    if table == _CLASSIFY:
+        is_dscp = flow.priority == _DSCP and "reg2=0" in flow.match
+        return is_dscp or (flow.priority == _TO_QUEUE and "reg" in flow.match)
+    if table in _RULES:
+        return flow.action_text.endswith(",1/2)")  # A remote group's member.
+    if table in _LOGGING:
+        return "CONTROLLER" in flow.action_text
+    return table in _METERS or table in _DHCP or table in _LOCAL_IP
+
+
+def _is_typical(role: Role, flow: Flow) -> bool:
+    """Does it begin a port's or a network's way, as only an agent's flow does?"""
+    if role is not Role.INTEGRATION:
+        enters = flow.table in _FROM_TUNNEL and flow.priority == 1
+        return enters if role is Role.TUNNEL else flow.priority == _TO_PHYSICAL
+    if flow.table == _TRANSIENT:
+        return flow.priority == _ENTRY and bool(flow.actions.reg5)
+    is_first = flow.table == _CLASSIFY and flow.in_port is not None
+    return is_first and flow.priority in (_DROP, _FROM_PHYSICAL, _MAC_CHECK)
+
+
 def claims(role: Role, flows: Sequence[Flow]) -> Iterator[tuple[Flow, Claim]]:
+    cookies = {flow.cookie for flow in flows}
+    if stamps(role, flows):
+        # An earlier run's flows serve their ports until the agent has swept them.
+        cookies = {flow.cookie for flow in flows if _is_typical(role, flow)}
+        cookies |= proven_cookies(role, flows)
     # Neutron gives every flow a cookie. A dump without any has had them cut off.
-    cookies = any(flow.has_cookie for flow in flows)
+    cookies = cookies - {0} or {0}
     read = _READERS[role]
     for flow in flows:
         # What a bridge has learnt from traffic times out by itself.
-        if flow.has_cookie == cookies and not flow.expires:
+        if flow.cookie in cookies and not flow.expires:
             claim = read(flow)
             if claim:
                 yield flow, claim
@@ -86,6 +141,8 @@ def claims(role: Role, flows: Sequence[Flow]) -> Iterator[tuple[Flow, Claim]]:
 def _integration(flow: Flow) -> Claim | None:
     table, actions = flow.table, flow.actions
     if table not in _INTEGRATION:
+        return None
+    if table in _PRIORITIES and flow.priority not in _PRIORITIES[table]:
         return None
     if table == _CLASSIFY and flow.priority == _FROM_PHYSICAL and actions.vlan:
         return Claim(vlan=actions.vlan)

@@ -33,7 +33,7 @@ class Flow(NamedTuple):
     actions: Actions
     table: int = 0
     priority: int = DEFAULT_PRIORITY
-    has_cookie: bool = False
+    cookie: int = 0
     expires: bool = False
     # What it matches exactly. A masked field counts as not matched.
     in_port: PortRef | None = None
@@ -83,7 +83,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "table": ("table", int),
     "table_id": ("table", int),  # As `ovs-appctl bridge/dump-flows` has it.
     "priority": ("priority", int),
-    "cookie": ("has_cookie", lambda text: bool(int(text, 0))),
+    "cookie": ("cookie", lambda text: int(text, 0)),
     "hard_timeout": ("expires", lambda text: bool(int(text))),
     "idle_timeout": ("expires", lambda text: bool(int(text))),
     "in_port": ("in_port", _port),
@@ -164,7 +164,7 @@ def _read_actions(text: str) -> tuple[str, Actions]:
         raise ValueError("two flows have run together")
     if (
         not bare
-        or bare.endswith((",", ":", "-", ">"))
+        or bare.endswith((",", ":", "-", ">", "...", "\u2026"))
         or '"' in bare
         or _is_cut(bare.rpartition(",")[2])
         or bare.count("(") != bare.count(")")

@@ -13,3 +13,7 @@ class Status(enum.IntEnum):
 
 class Failure(Exception):
     """An error whose message is all that the user needs to read."""
+
+
+def missing_package(name: str, purpose: str) -> Failure:
+    return Failure(f"{purpose} needs the Python package {name}: pip install {name}")

@@ -58,10 +58,14 @@ def backup_of(fixed):
 
 
 def put_back(host, fixed):
+    restore(host.switch, backup_of(fixed))
+
+
+def restore(switch, folder):
     """Undo a run of --fix with the manual's commands."""
     manual = (Path(__file__).parents[2] / "docs" / "audit-fix.md").read_text()
     recipe = re.search(r"```sh\n(for file.*?)```", manual, re.S)[1]
-    host.switch.run("sh", "-ec", recipe, cwd=backup_of(fixed))
+    switch.run("sh", "-ec", recipe, cwd=folder)
 
 
 def diagnose(host, port, *options, cloud=False):

@@ -1,4 +1,4 @@
-"""Which leftovers must stay, since a guest could suffer from their removal."""
+"""Which leftovers must stay, for lack of proof or for a guest's sake."""
 
 from __future__ import annotations
 
@@ -19,9 +19,13 @@ ONLY_FILTER = (
     " restart the agent"
 )
 HELD = (
-    "the running agent still counts on them for their VLAN's next port. They go when"
+    "the running agent may still count on them for their VLAN's next port. They go when"
     " the agent restarts, and all but a remote group's when the departed port is"
     " deleted"
+)
+UNPROVEN = (
+    "their cookie is not that of the agent's latest run. If an earlier run wrote them,"
+    " they go when the agent restarts"
 )
 
 
@@ -42,7 +46,12 @@ class Caution:
         flows = survey.leftovers.flows
         parked = [row for row in rows if row.ofport == -1]
         #: By a flow's identity: why it stays.
-        self.kept = {stale.identity: MAY_RETURN for stale in waiting_for(parked, flows)}
+        self.kept = {s.identity: UNPROVEN for s in flows if not s.has_agents_cookie}
+        # Stock writes a VLAN's flows once, and nothing on the switch shows whether it
+        # has forgotten the VLAN. If it has not, the next port there would be cut off.
+        unused = (stale for stale in flows if not (stale.port_is_gone or stale.victims))
+        self.kept.update((stale.identity, HELD) for stale in unused)
+        self.kept.update((s.identity, MAY_RETURN) for s in waiting_for(parked, flows))
         filters = [stale for stale in flows if self._is_a_filter(stale)]
         macs = {stale.claim.mac for stale in filters} - {None}
         filters += [s for s in flows if s.claim.port is None and s.claim.mac in macs]

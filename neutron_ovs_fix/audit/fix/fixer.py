@@ -7,7 +7,15 @@ import itertools
 import logging
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable, Iterator, NamedTuple, Sequence, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Callable,
+    Hashable,
+    Iterator,
+    NamedTuple,
+    Sequence,
+    TypeVar,
+)
 
 from neutron_ovs_fix.audit.cloud import Cloud
 from neutron_ovs_fix.audit.findings import Finding
@@ -15,6 +23,7 @@ from neutron_ovs_fix.audit.fix import backup, caution
 from neutron_ovs_fix.audit.fix.flows import Flows, Installed
 from neutron_ovs_fix.audit.fix.rows import TABLES, Removal, Rows
 from neutron_ovs_fix.audit.judge import StaleFlow
+from neutron_ovs_fix.audit.problems import Problem
 from neutron_ovs_fix.audit.snapshot import Interface
 from neutron_ovs_fix.audit.survey import Survey
 from neutron_ovs_fix.core.batches import isolate
@@ -29,11 +38,21 @@ _ROWS_AT_ONCE = 50
 #: Few enough to be gone before an agent has wired a port that arrives meanwhile.
 _FLOWS_AT_ONCE = 100
 _CHANGED = "they have changed since the first look"
+_COUNTS = "flows: {}. QoS rows: {}. Ports' rows: {}."
 
 
 class Plan(NamedTuple):
     rows: list[Removal]
     flows: list[tuple[StaleFlow, Installed]]
+
+    def __bool__(self) -> bool:
+        return bool(self.rows or self.flows)
+
+    def identities(self, survey: Survey) -> set[Hashable]:
+        """Of the leftovers and the problems that it removes."""
+        uuids = {removal.uuid for removal in self.rows}
+        ports = (p.identity for p, row in _deleted_ports(survey) if row.uuid in uuids)
+        return {*uuids, *ports, *(stale.identity for stale, _ in self.flows)}
 
 
 class _Refused(Exception):
@@ -55,42 +74,24 @@ class Fixer:
         #: By what stays and why: how many.
         self._kept: collections.Counter[tuple[str, str]] = collections.Counter()
 
-    def fix(
+    def plan(
         self, survey: Survey, found: list[Finding], first_seen: float, limit: int
-    ) -> bool:
-        """Cure up to `limit` findings. Returns whether the host may have changed.
+    ) -> Plan:
+        """What to remove for up to `limit` findings. It changes nothing.
 
         `survey` is what two looks agree on, and the first of them ended at the
         monotonic time `first_seen`.
         """
         if survey.snapshot.damage:
             self._note((logging.ERROR, "Nothing was removed, since that is in doubt."))
-            return False
-        plan = self._plan(survey, found, first_seen, limit) if found else Plan([], [])
-        if plan.rows or plan.flows:
-            lines = collections.defaultdict(list)
-            for stale, installed in plan.flows:
-                lines[stale.bridge].append(installed.line)
-            folder = backup.save(self._backups, lines, plan.rows)
-            self._note((logging.INFO, f"Saved in {folder}."))
-            self._remove_rows(plan.rows)
-            self._remove_flows(plan, survey.snapshot.interfaces)
-            counts = (
-                "Removed flows: {flow}. QoS rows: {qos_row}. Ports' rows: {port_row}."
-            )
-            self._note((logging.INFO, counts.format_map(self.removed)))
-        for (what, why), count in self._kept.items():
-            self._note((logging.WARNING, f"Kept {what} ({count}): {why}."))
-        return bool(plan.rows or plan.flows)
-
-    def _plan(
-        self, survey: Survey, found: list[Finding], first_seen: float, limit: int
-    ) -> Plan:
+        if survey.snapshot.damage or not found:
+            return Plan([], [])
         doomed = self._confirm_deleted(survey)
         rows = Rows(self._switch.select(dict.fromkeys(TABLES, ())))
         unchanged_for = time.monotonic() - first_seen
-        flows = self._read_flows(survey)
-        held = flows.held_vlans(survey.leftovers.flows)
+        flows = Flows()
+        for bridge in {stale.bridge for stale in survey.leftovers.flows}:
+            flows.read(bridge, self._switch.flow_lines(bridge))
         kept = caution.Caution(survey, doomed).kept
 
         plans = []
@@ -105,15 +106,11 @@ class Fixer:
             for stale in finding.flows:
                 installed = flows.unchanged(stale, unchanged_for)
                 why = kept.get(stale.identity)
-                if stale.claim.vlan in held and not (
-                    stale.port_is_gone or stale.victims
-                ):
-                    why = caution.HELD
                 if installed and not why:
                     plan.flows.append((stale, installed))
                 else:
                     self._kept["flows", why or _CHANGED] += 1
-            plans += [plan] if plan.rows or plan.flows else []
+            plans += [plan] if plan else []
         if len(plans) > limit:
             why = f"--max-removals is {limit}. Run again, or raise it to {len(plans)}"
             self._kept["findings", why] = len(plans) - limit
@@ -122,20 +119,36 @@ class Fixer:
             [flow for plan in plans[:limit] for flow in plan.flows],
         )
 
+    def describe(self, plan: Plan) -> None:
+        """Say what remove() would."""
+        ports = sum(removal.table == "Interface" for removal in plan.rows)
+        counts = _COUNTS.format(len(plan.flows), len(plan.rows) - ports, ports)
+        self._note((logging.INFO, f"Nothing was changed. Would remove {counts}"))
+        self._note_kept()
+
+    def remove(self, plan: Plan, survey: Survey) -> None:
+        if plan:
+            lines = collections.defaultdict(list)
+            for stale, installed in plan.flows:
+                lines[stale.bridge].append(installed.line)
+            folder = backup.save(self._backups, lines, plan.rows)
+            self._note((logging.INFO, f"Saved in {folder}."))
+            self._remove_rows(plan.rows)
+            self._remove_flows(plan, survey.snapshot.interfaces)
+            counts = _COUNTS.format(*self.removed.values())
+            self._note((logging.INFO, f"Removed {counts}"))
+        self._note_kept()
+
+    def _note_kept(self) -> None:
+        for (what, why), count in self._kept.items():
+            self._note((logging.WARNING, f"Kept {what} ({count}): {why}."))
+
     def _confirm_deleted(self, survey: Survey) -> set[str]:
         """The UUIDs of the rows that pass nothing, and whose ports are still gone."""
-        deleted = (p.interface for p in survey.problems if p.kind == "deleted_port")
-        rows = [row for row in deleted if row and (row.ofport == -1 or not row.is_open)]
+        deleted = (row for _problem, row in _deleted_ports(survey))
+        rows = [row for row in deleted if row.ofport == -1 or not row.is_open]
         ports = self._cloud.ports_of(rows) if self._cloud else {}
         return {row.uuid for row in rows if ports.get(row.name, True) is None}
-
-    def _read_flows(self, survey: Survey) -> Flows:
-        flows, own = Flows(), survey.snapshot.integration_bridge
-        bridges = {stale.bridge for stale in survey.leftovers.flows}
-        # That bridge tells the agent's age. Read last, it can only overstate it.
-        for bridge in [*sorted(bridges - {own}), own] if bridges else ():
-            flows.read(bridge, self._switch.flow_lines(bridge), bridge == own)
-        return flows
 
     def _remove_rows(self, removals: list[Removal]) -> None:
         def transact(numbers: Sequence[int]) -> None:
@@ -180,6 +193,12 @@ class Fixer:
                         f"{name} arrived during the removal. Run `diagnose` on it."
                     )
                     self._note((logging.WARNING, warning))
+
+
+def _deleted_ports(survey: Survey) -> Iterator[tuple[Problem, Interface]]:
+    for problem in survey.problems:
+        if problem.kind == "deleted_port" and problem.interface:
+            yield problem, problem.interface
 
 
 def _batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:

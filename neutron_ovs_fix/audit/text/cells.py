@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any, Iterable
+from typing import Any
 
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 ATOM = r'"(?:[^"\\]|\\.)*"|[^\s",=\[\]{}]+'
@@ -19,11 +19,6 @@ _MAPS = {"external_ids", "other_config", "options", "queues"}
 _SETS = {"ports", "interfaces"}
 
 
-def are_bare(texts: Iterable[str]) -> bool:
-    """Were a row's cells printed with --data=bare, which has no brackets or quotes?"""
-    return not any(text.startswith(("[", "{", '"')) for text in texts)
-
-
 def read(column: str, cell: Any, bare: bool = False) -> Any:
     """A dict for a map, and a list of strings for anything else. Raises ValueError.
 
@@ -31,11 +26,13 @@ def read(column: str, cell: Any, bare: bool = False) -> Any:
     """
     try:
         value = _read(column, cell, bare)
-    except (ValueError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         value = None
     if value is None or isinstance(value, dict) != (column in _MAPS):
         raise ValueError(f"the value of {column} is cut short or malformed")
-    if column in ("ofport", "tag") and not re.fullmatch(r"-?\d{0,9}", "".join(value)):
+    if column in ("ofport", "tag") and not re.fullmatch(
+        r"(-?\d{1,9})?", " ".join(value)
+    ):
         raise ValueError(f"the {column} is not a number")
     return value
 
@@ -64,12 +61,7 @@ def from_json(cell: Any) -> Any:
 
 
 def _atom(atom: Any) -> str:
-    if not isinstance(atom, list):
-        return str(atom)
-    kind, content = atom
-    if kind != "uuid":
-        raise ValueError(kind)
-    return str(content)
+    return str(atom[1] if isinstance(atom, list) and atom[0] == "uuid" else atom)
 
 
 def unquote(atom: str) -> str:

@@ -9,9 +9,14 @@ _PROGRAM = re.compile(r"\b(?:ovs-(?:ofctl|vsctl|appctl)|ovsdb-client)\s")
 _PROMPT = re.compile(
     r"(?:\(\S{0,80}\) ?)?(?:\[[^\]]{0,200}\] ?|[^\s=]{0,200})[$#%](?:\s|$)"
 )
-_TAKE_A_VALUE = {"-O", "-F", "-t", "--protocols", "--timeout", "--flow-format"}
-_BRIDGE = re.compile(r"\w[\w.-]*")
-_FILTER = re.compile(r"\| ?(?:[ef]?grep|head|tail|awk|sed -n)\b|(?<![\w-])\w+=")
+_DUMP_FLOWS = re.compile(
+    r"dump-flows(?:\s+(?:-[OFt]|--protocols|--timeout|--flow-format)\s+\S+|\s+-\S*)*"
+    r"(?:\s+['\"]?(\w[\w.-]*)(?![\w.:-])['\"]?)?(.*)"
+)
+_PICKS_FLOWS = re.compile(r"\| ?(?:[ef]?grep|head|tail|awk|sed -n)\b|(?<![\w-])\w+=")
+_PORTS = re.compile(r"\b(?:show|list [Ii]nterface|dump)\b")
+#: A plain grep picks columns, and leaves every row in the list.
+_PICKS_PORTS = re.compile(r"\| ?(?:head|tail|sed -n|[ef]?grep(?: -\w+)? -\w?[ABC])")
 _COLUMNS = re.compile(r"--columns?[= ]['\"]?([\w,]+)")
 _FORMAT = re.compile(r"(?:--format[= ]|-f ?)(csv|table)\b")
 
@@ -19,10 +24,11 @@ _FORMAT = re.compile(r"(?:--format[= ]|-f ?)(csv|table)\b")
 class Command(NamedTuple):
     #: The bridge whose flows it dumps.
     bridge: str | None = None
-    #: It prints only some of the flows.
+    #: It prints only some of the flows or the ports.
     filters: bool = False
     #: Nothing follows the bridge's name, so that no output means no flows.
     is_plain: bool = False
+    lists_ports: bool = False
     #: The columns and the --format of rows that it prints without headings.
     columns: tuple[str, ...] = ()
     form: str = "list"
@@ -32,25 +38,20 @@ def parse(line: str) -> Command | None:
     """None if the line is neither a prompt nor names a program of Open vSwitch's."""
     if not _PROGRAM.search(line):
         return Command() if _PROMPT.match(line) else None
-    _, dumps_flows, arguments = line.partition("dump-flows")
-    if dumps_flows:
-        return _dump_flows(arguments.split())
-    columns, form = _COLUMNS.search(line), _FORMAT.search(line)
-    if columns and ("--bare" in line or "--no-heading" in line):
-        names = tuple(columns[1].split(","))
-        return Command(columns=names, form=form[1] if form else "list")
-    return Command()
-
-
-def _dump_flows(arguments: list[str]) -> Command:
-    words = iter(arguments)
-    for word in words:
-        if word in _TAKE_A_VALUE:
-            next(words, None)
-        elif not word.startswith("-"):
-            name = _BRIDGE.match(word.lstrip("'\""))
-            rest = word.partition(name[0])[2].strip("'\"") if name else word
-            rest = " ".join([rest, *words]).strip()
-            bridge = name[0] if name and not rest.startswith(":") else None
-            return Command(bridge, bool(_FILTER.search(rest)), not rest)
-    return Command()
+    dump = _DUMP_FLOWS.search(line)
+    if dump:
+        bridge, rest = dump[1], dump[2].strip("'\" ")
+        return Command(
+            bridge, bool(_PICKS_FLOWS.search(rest)), bool(bridge and not rest)
+        )
+    has_headings = "--bare" not in line and "--no-heading" not in line
+    columns, form = (
+        None if has_headings else _COLUMNS.search(line),
+        _FORMAT.search(line),
+    )
+    return Command(
+        filters=bool(_PICKS_PORTS.search(line)),
+        lists_ports=bool(_PORTS.search(line)),
+        columns=tuple(columns[1].split(",")) if columns else (),
+        form=form[1] if form else "list",
+    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import io
 import json
@@ -18,11 +17,11 @@ MAX_LINE = 64 << 20
 _ESCAPE = re.compile(
     r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[()][0-9A-Z]|[=>])"
 )
-_QUOTING = re.compile(r" ?>[> ]{0,40}(?<=>) ?")
+_QUOTING = re.compile(r"^ ?>[> ]{0,40}(?<=>) ?")
 _DATE = r"\d{4}[-/]\d\d[-/]\d\d[T _]|(?:[A-Z][a-z]{2} ){1,2} ?\d\d? "
 _TIME = r"\d\d:\d\d:\d\d(?:[.,:]\d{1,9})?(?: ?(?:Z|UTC|[+-]\d\d:?\d\d)| \d{4})?"
 # A time without a date or brackets could be the end of a wrapped MAC.
-_STAMP = re.compile(rf"(?:\[(?:{_DATE})?{_TIME}\]|(?:{_DATE}){_TIME})(?::| \|)? ?")
+_STAMP = re.compile(rf"^(?:\[(?:{_DATE})?{_TIME}\]|(?:{_DATE}){_TIME})(?::| \|)? ?")
 _HOST = r"(?:[\w-]{1,32}@)?([A-Za-z0-9][\w.-]{0,252})"
 _PREFIX = re.compile(
     rf"(?:\[{_HOST}\](?: out:|:)?"  # Fabric
@@ -40,6 +39,10 @@ _HEADING = re.compile(
     rf"|(?:ok|changed|fatal): \[{_HOST}\]"  # ansible-playbook
     rf"|\[\d{{1,6}}\] \d\d:\d\d:\d\d \[(?:SUCCESS|FAILURE)\] {_HOST}"  # parallel-ssh
 )
+_PROMPT = re.compile(
+    r"\s{0,16}(?:\(\S{0,80}\) ?)?\[?[\w.-]{1,64}@([\d.]{7,15}|[\w-]{1,64})[\w.-]{0,200}"
+    r"(?::\S{0,200}| [^\s\]]{1,200}\]?|\])? ?[$#%](?:\s|$)"
+)
 
 
 class NotText(Failure):
@@ -47,9 +50,8 @@ class NotText(Failure):
 
 
 def decode(source: str, stream: Any) -> Iterator[str]:
-    # PowerShell's `>` writes UTF-16.
-    wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    text = io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", "replace")
+    # It knows the byte order marks, such as that of the UTF-16 from PowerShell's `>`.
+    text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), "replace")
     for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
         if len(line) == MAX_LINE or "\0" in line:
             why = "has a NUL byte" if "\0" in line else f"is over {MAX_LINE >> 20} MiB"
@@ -59,15 +61,10 @@ def decode(source: str, stream: Any) -> Iterator[str]:
 
 def clean(line: str) -> str:
     """Indentation and trailing spaces stay: a table's columns are found by them."""
-    if "\x1b" in line:
-        line = _ESCAPE.sub("", line)
+    line = _ESCAPE.sub("", line)
     # Traces of a web page, and of files that were joined on Windows.
     line = line.replace("\xa0", " ").lstrip("\ufeff").rstrip("\n\x1a")
-    for addition in (_QUOTING, _STAMP):
-        found = addition.match(line)
-        if found:
-            line = line[found.end() :]
-    return line
+    return _STAMP.sub("", _QUOTING.sub("", line))
 
 
 def heading(line: str) -> str | None:
@@ -76,14 +73,19 @@ def heading(line: str) -> str | None:
     return found[found.lastindex or 0] if found else None
 
 
+def prompt(line: str) -> str | None:
+    """The short name of the host in the line's prompt."""
+    found = _PROMPT.match(line)
+    return found[1].lower() if found else None
+
+
 def split_host(line: str, known: Container[str | None]) -> tuple[str | None, str]:
     """The host that a remote shell has put in front of the line, and the rest."""
     found = _PREFIX.match(line)
-    if found:
-        host, rest = found[found.lastindex or 0], line[found.end() :]
-        if host in known or _OUTPUT.match(rest):
-            return host, rest
-    return None, line
+    host, rest = (
+        (found[found.lastindex or 0], line[found.end() :]) if found else ("", "")
+    )
+    return (host, rest) if host in known or _OUTPUT.match(rest) else (None, line)
 
 
 def unquote(line: str) -> str:

@@ -30,51 +30,42 @@ class Tree:
 
     def __init__(self, found: dict[str, Interface]) -> None:
         self._found = found
-        self._bridge: str | None = None
+        #: The Bridge, the Port and the Interface that the next line may be a part of.
+        self.bridge: str | None = None
         self._place: Placement | None = None
         self._name: str | None = None
-
-    def end(self) -> None:
-        self._bridge = self._place = self._name = None
 
     def read(self, line: str) -> bool:
         """False if the line is no part of it. Raises ValueError for a damaged one."""
         node, setting = _NODE.fullmatch(line), _SETTING.fullmatch(line)
-        if node and (node[1] == "Bridge" or self._bridge):
-            self._node(node[1], cells.unquote(node[2]))
-        elif setting and self._bridge:
+        if setting and self.bridge:
             self._setting(setting[1], setting[2] or "")
-        else:
-            self._place = self._name = None
-            return bool(cells.UUID.fullmatch(line) or (node and node[1] == "Manager"))
-        return True
-
-    def _node(self, kind: str, name: str) -> None:
+            return True
+        kind, name = (node[1], cells.unquote(node[2])) if node else ("", "")
         self._name = None
-        if kind == "Bridge":
-            self._bridge, self._place = name, None
-        elif kind == "Port":
-            self._place = tagged(self._bridge, 0)
-        elif kind == "Interface" and self._place:
-            self._name = name
-            self._found[name] = Interface(
-                name, None, "", None, None, self._place, has_ids=False
-            )
+        if kind == "Interface" and self.bridge and self._place:
+            row = Interface(name, None, "", None, None, self._place, has_ids=False)
+            self._name, self._found[name] = name, row
+        else:
+            self.bridge = name if kind == "Bridge" else self.bridge
+            self._place = tagged(self.bridge, 0) if kind == "Port" else None
+        return bool(
+            (node and self.bridge) or kind == "Manager" or cells.UUID.fullmatch(line)
+        )
 
     def _setting(self, key: str, value: str) -> None:
         if key == "ovs_version":
-            self.end()
+            self.bridge = None
         elif key == "tag" and self._place and not self._name:
             (tag,) = cells.read(key, value)
-            self._place = tagged(self._bridge, int(tag))
+            self._place = tagged(self.bridge, int(tag))
         elif self._name:
             row, peer = self._found[self._name], _PEER.search(value)
-            if key == "type":
-                self._found[self._name] = row._replace(type=value.strip('"'))
-            elif key == "error" and value.startswith('"'):
-                self._found[self._name] = row._replace(ofport=-1)
-            elif key == "options" and peer:
-                self._found[self._name] = row._replace(peer=peer[1])
+            self._found[self._name] = row._replace(
+                type=value.strip('"') if key == "type" else row.type,
+                ofport=-1 if key == "error" and value.startswith('"') else row.ofport,
+                peer=peer[1] if key == "options" and peer else row.peer,
+            )
 
 
 class Numbered(NamedTuple):
@@ -87,39 +78,33 @@ class Numbering:
 
     def __init__(self, found: dict[str, dict[str, Numbered]]) -> None:
         self._found = found
-        self._ports: dict[str, Numbered] | None = None
+        self.ports: dict[str, Numbered] | None = None
         self._last, self._more = "", False
 
     def end(self) -> None:
         """Raises ValueError if the list was cut short."""
-        ports, self._ports = self._ports, None
-        if ports:
-            own = [name for name, port in ports.items() if port.ofport == LOCAL_OFPORT]
-            if not own:
-                raise ValueError("`ovs-ofctl show` ends before its port LOCAL")
+        ports, self.ports = self.ports or {}, None
+        own = [name for name, port in ports.items() if port.ofport == LOCAL_OFPORT]
+        if own:
             self._found[own[0]] = ports
+        elif ports:
+            raise ValueError("`ovs-ofctl show` ends before its port LOCAL")
 
     def read(self, line: str) -> bool:
         """False if the line is no part of it. Raises ValueError for a damaged one."""
-        if line.startswith(_REPLY):
-            # A long list comes in several replies.
-            if not self._more:
-                self.end()
-                self._ports = {}
-            self._more = "[more]" in line
-            return True
         port = _NUMBERED.match(line)
-        if port and port[3]:
-            if self._ports is None:
-                self._ports = {}
-            self._last = port[2]
+        if line.startswith(_REPLY):
+            if not self._more:  # A long list comes in several replies.
+                self.end()
+            self.ports, self._more = self.ports or {}, "[more]" in line
+        elif port and port[3]:
+            self.ports, self._last = self.ports or {}, port[2]
             number = LOCAL_OFPORT if port[1] == "LOCAL" else int(port[1])
-            self._ports[self._last] = Numbered(number)
-            return True
-        if self._ports is None:
-            return False
-        if port:
+            self.ports[self._last] = Numbered(number)
+        elif port and self.ports is not None:
             raise ValueError("this port of `ovs-ofctl show` is cut short")
-        if line.endswith("LINK_DOWN") and self._last in self._ports:
-            self._ports[self._last] = Numbered(self._ports[self._last].ofport, True)
-        return bool(_DETAIL.match(line))
+        elif self.ports is None or not _DETAIL.match(line):
+            return False
+        elif line.endswith("LINK_DOWN") and self._last in self.ports:
+            self.ports[self._last] = Numbered(self.ports[self._last].ofport, True)
+        return True

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,9 +25,11 @@ _FLOW_WITHIN = re.compile(r"cookie=0x[0-9a-f]{1,16}, (?:duration|table)=")
 _BARE_FLOW = re.compile(r"(?:[a-z][^\s=,]*[=,]\S* )?actions=\S+")
 _CAPTION = re.compile(r"(\w+) table")
 _MARKUP = re.compile(r"(`{3}|~{3})\w*|\{(code|noformat)[^}]*\}|[-=_*]{3,}")
+_CUT = r"\. ?\. ?\.|\u2026|snip+(?:ed)?|truncated|omitted|skipped|\bcut\b"
 _ELISION = re.compile(
-    r"[\[(<]? ?(?:\.{3,}|\u2026|snip+(?:ed)?|truncated) ?[\])>]?", re.I
+    rf"{_CUT}|\.\.\..*|[\[(<][\w .-]{{0,60}}(?:{_CUT})[\w .-]{{0,60}}[\])>]", re.I
 )
+_MAC_KEY = "attached-mac"
 #: Names are padded to 20 characters, so only a longer one touches its colon.
 _CELL = re.compile(r"([a-z_][a-z0-9_]*)(?:\s+|(?<=\w{20})):(?:\s+(.*))?")
 
@@ -38,11 +42,13 @@ class Section(NamedTuple):
     #: The bridge, if a command above the flows named it.
     bridge: str | None
     flows: list[parser.Flow]
+    has_header: bool
 
 
 class _Table(NamedTuple):
     reader: tables.Reader
     lines: list[str]
+    numbers: list[int]
 
     def ends_before(self, line: str) -> bool:
         """Does another table begin? Any line of a wrapped heading may look like it."""
@@ -60,8 +66,7 @@ class Reader:
     """One host's lines in one file. A record is read when the next line ends it."""
 
     def __init__(self, dumps: Dumps, source: str) -> None:
-        self._dumps, self._source = dumps, source
-        self._number = 0
+        self._dumps, self._source, self._number = dumps, source, 0
         self._open: WrappedFlow | WrappedCell | _Table | None = None
         self._command = commands.Command()
         #: Nothing has been printed since the command.
@@ -71,6 +76,10 @@ class Reader:
         self._rows = Rows(dumps, source)
         self._tree = listings.Tree(dumps.shown)
         self._numbering = listings.Numbering(dumps.numbered)
+
+    @property
+    def _place(self) -> str:
+        return f"{self._source}:{self._number}"
 
     def begin_flow(self, number: int, line: str) -> None:
         self._close()
@@ -82,7 +91,9 @@ class Reader:
         self._silent, self._interrupted = False, True
 
     def read(self, number: int, line: str) -> None:
-        if not self.continues(line):
+        if _ELISION.fullmatch(line.strip()):
+            self._elide(number)
+        elif not self.continues(number, line):
             self._close()
             self._number = number
             self._begin(lines.unquote(line))
@@ -91,18 +102,19 @@ class Reader:
         self._close()
         self._end_rows()
 
-    def continues(self, line: str) -> bool:
+    def continues(self, number: int, line: str) -> bool:
         """Add the line to the open record, if it is a part of that."""
         record, text = self._open, line.strip()
-        if record is None:
-            return False
         if isinstance(record, WrappedFlow):
             return not (_HEADER.match(text) or _CELL.match(text)) and record.takes(text)
+        if record is None or _begins_output(text):
+            return False
         if isinstance(record, WrappedCell):
-            return not _begins_output(text) and record.takes(text)
-        if _begins_output(text) or record.ends_before(text):
+            return record.takes(text)
+        if record.ends_before(text):
             return False
         record.lines.append(line)
+        record.numbers.append(number)
         return True
 
     def _close(self) -> None:
@@ -114,13 +126,17 @@ class Reader:
                 self._close()
                 self._begin(other)
         elif isinstance(record, WrappedCell):
-            self._rows.add_cell(self._number, record.column, record.join())
+            self._rows.add_cell(self._number, record.column, "".join(record.parts))
         elif record:
+            ports = sum(line.count(_MAC_KEY) for line in record.lines)
             try:
-                for row in record.reader(record.lines):
-                    self._rows.add(self._number, row)
+                for index, row in record.reader(record.lines):
+                    self._rows.add(record.numbers[index], row)
+                    ports -= _MAC_KEY in str(row.get("external_ids"))
+                if ports > 0:
+                    raise ValueError("not all of this table's rows fit its heading")
             except ValueError as error:
-                self._rows.lose_port(self._number, str(error))
+                self._dumps.lose_port(self._place, str(error))
             self._rows.end_table()
 
     def _begin(self, raw: str) -> None:
@@ -140,7 +156,7 @@ class Reader:
         elif _HEADER.match(line):
             # A long dump comes in several replies.
             if not self._more:
-                self._start_section()
+                self._start_section(has_header=True)
             self._more = "[more]" in line
         elif not (self._begin_table(raw) or self._listing(line)):
             self._other_text(line)
@@ -151,8 +167,11 @@ class Reader:
             self._start_section()  # On a terminal, no flows print nothing at all.
         self._command, self._silent = command, True
         self._section, self._more = None, False
+        if command.lists_ports:
+            self._dumps.lists_are_picked.add(command.filters)
         if command.columns:
-            self._open = _Table(tables.reader_without_headings(command), [])
+            reader = functools.partial(tables.without_headings, command)
+            self._open = _Table(reader, [], [])
 
     def _begin_table(self, raw: str) -> bool:
         caption = _CAPTION.fullmatch(raw.strip())
@@ -163,14 +182,14 @@ class Reader:
         if caption:
             self._dumps.captions.add(caption[1])
         elif reader:
-            self._open = _Table(reader, [raw])
+            self._open = _Table(reader, [raw], [self._number])
         return bool(caption or reader)
 
     def _listing(self, line: str) -> bool:
         try:
             is_part = self._tree.read(line) or self._numbering.read(line)
         except ValueError as error:
-            self._rows.lose_port(self._number, f"{error}: {line[:60]}")
+            self._dumps.lose_port(self._place, f"{error}: {line[:60]}")
             return True
         if is_part:
             self._rows.end_row()
@@ -180,22 +199,32 @@ class Reader:
 
     def _other_text(self, line: str) -> None:
         within = _FLOW_WITHIN.search(line)
-        if within and _is_a_flow(line[within.start() :]):
-            self._open = WrappedFlow(line[within.start() :])
-            return
-        if _ELISION.fullmatch(line):
-            if self._rows.is_within_a_row:
-                self._rows.lose_port(self._number, "rows are left out here")
-            elif self._section:
-                self._dumps.excerpts.add(self._section[:2])
+        if within:
+            with contextlib.suppress(ValueError):
+                parser.parse(line[within.start() :])
+                self._open = WrappedFlow(line[within.start() :])
+                return
         self._interrupted = True
-        self._dumps.note_other_text(f"{self._source}:{self._number}", line)
+        self._dumps.note_other_text(self._place, line)
 
-    # Flows
+    def _elide(self, number: int) -> None:
+        """Its author has cut something out here."""
+        is_listed = self._tree.bridge or self._numbering.ports is not None
+        is_first = self._silent and self._command.lists_ports
+        is_in_a_list = is_listed or is_first or isinstance(self._open, _Table)
+        self._close()
+        self._number, self._silent = number, False
+        if is_in_a_list or self._rows.is_within_a_row:
+            self._dumps.lose_port(self._place, "rows are left out here")
+        elif self._section:
+            self._dumps.excerpts.add(self._section[:2])
+        elif self._command.bridge:
+            self._command = self._command._replace(filters=True)
 
-    def _start_section(self) -> Section:
+    def _start_section(self, has_header: bool = False) -> Section:
         self._end_rows()
-        self._section = Section(self._source, self._number, self._command.bridge, [])
+        bridge = self._command.bridge
+        self._section = Section(self._source, self._number, bridge, [], has_header)
         self._dumps.sections.append(self._section)
         if self._command.filters:
             self._dumps.excerpts.add(self._section[:2])
@@ -207,8 +236,7 @@ class Reader:
             flow = parser.parse(line)
         except ValueError as error:
             self._dumps.lacks_flows, self._silent = True, False
-            place = f"{self._source}:{self._number}"
-            self._dumps.note_damage(place, f"{error}: {line[:60]}")
+            self._dumps.note_damage(self._place, f"{error}: {line[:60]}")
             return
         section = self._section or self._start_section()
         if self._interrupted:
@@ -219,15 +247,13 @@ class Reader:
                 section = self._start_section()
         section.flows.append(flow)
 
-    # Ports
-
     def _end_rows(self) -> None:
         self._rows.end_table()
-        self._tree.end()
+        self._tree.bridge = None
         try:
             self._numbering.end()
         except ValueError as error:
-            self._rows.lose_port(self._number, str(error))
+            self._dumps.lose_port(self._place, str(error))
 
 
 def _begins_output(line: str) -> bool:
@@ -239,11 +265,3 @@ def _begins_output(line: str) -> bool:
         or line.startswith(("Bridge ", "OFPT_FEATURES_REPLY", "OFPST_PORT_DESC"))
         or commands.parse(line)
     )
-
-
-def _is_a_flow(text: str) -> bool:
-    try:
-        parser.parse(text)
-    except ValueError:
-        return False
-    return True

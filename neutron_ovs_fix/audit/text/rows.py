@@ -49,24 +49,23 @@ class Rows:
         self.end_row()
         self._columns = frozenset()
 
-    def lose_port(self, number: int, message: str) -> None:
-        self._dumps.lacks_ports = True
-        self._dumps.note_damage(f"{self._source}:{number}", message)
-
     def add(self, number: int, found: Cells) -> None:
         table = next((name for name in COLUMNS if COLUMNS[name][0] in found), None)
         table = table or ("Port" if {"name", "tag"} <= found.keys() else None)
         earlier, self._columns = self._columns, frozenset()
         is_cut = found.keys() < earlier and (table or "_uuid" in found)
         if is_cut or (not table and "iface-id" in str(found.get("external_ids"))):
-            self.lose_port(number, "this Interface row is cut short")
+            self._dumps.lose_port(
+                f"{self._source}:{number}", "this Interface row is cut short"
+            )
         elif table:  # Otherwise it is of some other table, or prose.
             self._add_to(table, number, found)
 
     def _add_to(self, table: str, number: int, found: Cells) -> None:
         place = f"{self._source}:{number}"
         row: Row = {}
-        bare = cells.are_bare(cell for cell in found.values() if isinstance(cell, str))
+        # --data=bare prints no brackets or quotes.
+        bare = not any(str(cell).startswith(("[", "{", '"')) for cell in found.values())
         for column in _WANTED.intersection(found):
             try:
                 row[column] = cells.read(column, found[column], bare)

@@ -12,7 +12,7 @@ import html
 import itertools
 import json
 import re
-from typing import Any, Callable, Dict, Iterator, List, Sequence
+from typing import Any, Callable, Dict, Iterator, List, Sequence, Tuple
 
 from neutron_ovs_fix.audit.snapshot import COLUMNS
 from neutron_ovs_fix.audit.text import cells
@@ -20,15 +20,16 @@ from neutron_ovs_fix.audit.text.commands import Command
 
 #: Column to cell, as cells.read() takes it.
 Cells = Dict[str, Any]
-#: Raises ValueError at the first row that is damaged.
-Reader = Callable[[List[str]], Iterator[Cells]]
+#: Each row after the index of its line. Raises ValueError at one that is damaged.
+Found = Iterator[Tuple[int, Cells]]
+Reader = Callable[[List[str]], Found]
 
 _KNOWN = {column for columns in COLUMNS.values() for column in columns}
 #: Open vSwitch's widest table has about 35. Even a short line is searched for each.
 _MOST_COLUMNS = 100
 _NAME = r"[a-z_][a-z0-9_]*"
 _SPACED = re.compile(rf"{_NAME}(?: +{_NAME})+")
-_SEPARATED = re.compile(rf'"?{_NAME}"?([,;\t])[a-z0-9_",;\t]+')
+_SEPARATED = re.compile(rf'"?{_NAME}"?([,;\t])[\w",;\t]+')
 _RULE = re.compile(r"-[- ]*")
 _JSON = re.compile(r'\{\s*(?:"(?:data|caption|headings)"|$)')
 _OUR_JSON = re.compile(r'"headings"|^\{\s*"(?:data"\s*:\s*\[\s*\[|caption")')
@@ -54,59 +55,49 @@ def reader_for(line: str) -> Reader | None:
     return None
 
 
-def reader_without_headings(command: Command) -> Reader:
+def without_headings(command: Command, lines: list[str]) -> Found:
     names = command.columns
-
-    def read(lines: list[str]) -> Iterator[Cells]:
-        if command.form == "csv":
-            yield from _csv(",", [",".join(names), *lines])
-        elif command.form == "table":
-            yield from _by_words(names, lines)
-        else:
-            # An empty line follows each row, and an empty value is a line too.
-            step = len(names) + 1
-            for start in range(0, len(lines), step):
-                values = [line.strip() for line in lines[start : start + step]]
-                if not any(values) or any(values[len(names) :]):
-                    return
-                yield dict(zip(names, values + [""] * len(names)))
-
-    return read
+    if command.form == "csv":
+        yield from ((n - 1, row) for n, row in _csv(",", [",".join(names), *lines]))
+    elif command.form == "table":
+        yield from _by_words(names, lines, 0)
+    else:
+        # An empty line follows each row, and an empty value is a line too.
+        for start in range(0, len(lines), len(names) + 1):
+            values = [line.strip() for line in lines[start : start + len(names) + 1]]
+            if not any(values) or any(values[len(names) :]):
+                return
+            yield start, dict(zip(names, values + [""] * len(names)))
 
 
-def _json(lines: list[str]) -> Iterator[Cells]:
+def _json(lines: list[str]) -> Found:
     text = "".join(line.strip() for line in lines)
-    if not _OUR_JSON.search(text):
-        return
     try:
-        table, _end = json.JSONDecoder().raw_decode(text)
-        headings, data = table["headings"], table["data"]
-        rows = [_row(headings, [[cell] for cell in row]) for row in data]
+        if _OUR_JSON.search(text):
+            table, _end = json.JSONDecoder().raw_decode(text)
+            for row in table["data"]:
+                yield 0, _row(table["headings"], [[cell] for cell in row])
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise ValueError(f"this JSON is no whole table ({error})") from None
-    yield from rows
 
 
-def _html(lines: list[str]) -> Iterator[Cells]:
+def _html(lines: list[str]) -> Found:
     text, end, _ = "".join(line.strip() for line in lines).partition("</table>")
-    rows = (
-        [html.unescape(cell) for cell in _HTML_CELL.findall(_LINK.sub(r"\1", row))]
-        for row in text.split("<tr>")[1:]
-    )
+    rows = map(_HTML_CELL.findall, _LINK.sub(r"\1", text).split("<tr>")[1:])
     names = next(rows, [])
     if len(_KNOWN.intersection(names)) > 1:
-        yield from (_row(names, row) for row in rows)
+        yield from ((0, _row(names, [*map(html.unescape, row)])) for row in rows)
         if not end:
             raise ValueError("this table is cut short")
 
 
-def _csv(separator: str, lines: list[str]) -> Iterator[Cells]:
+def _csv(separator: str, lines: list[str]) -> Found:
     def split(text: str) -> list[str]:
         # A bridge's list of ports can be longer than the module's limit.
         csv.field_size_limit(max(csv.field_size_limit(), len(text)))
         return next(csv.reader([text], delimiter=separator))
 
-    lines = [line.strip() for line in lines if line.strip(f" {separator}")]
+    lines = [line.strip() if line.strip(f" {separator}") else "" for line in lines]
     by_uuid = lines[0].lstrip('"').startswith("_uuid")
     begins_a_row = (_UUID_FIRST if by_uuid else _VALUE_FIRST).match
     starts = (n for n, line in enumerate(lines) if begins_a_row(line))
@@ -114,7 +105,7 @@ def _csv(separator: str, lines: list[str]) -> Iterator[Cells]:
     names = split("".join(lines[:first]))
     parts: list[str] = []
     separators, quoted = 0, False
-    for line in lines[first:]:
+    for index, line in enumerate(lines[first:], first):
         if not parts and not begins_a_row(line):
             continue
         parts.append(line)
@@ -122,44 +113,40 @@ def _csv(separator: str, lines: list[str]) -> Iterator[Cells]:
         separators += sum(piece.count(separator) for piece in pieces[quoted::2])
         quoted ^= len(pieces) % 2 == 0
         if not quoted and separators >= len(names) - 1:
-            yield _row(names, split("".join(parts)))
+            yield index + 1 - len(parts), _row(names, split("".join(parts)))
             parts, separators = [], 0
     if parts:
         raise ValueError("this table's last row is cut short")
 
 
-def _aligned(lines: list[str]) -> Iterator[Cells]:
+def _aligned(lines: list[str]) -> Found:
     ruled = [bool(_RULE.fullmatch(line.strip())) for line in lines]
     if True not in ruled:
         return
     first = ruled.index(True)
     last = [*ruled, False].index(False, first)
-    head, rule, body = lines[:first], lines[first:last], lines[last:]
-    if len(rule) > 1:
-        yield from _wrapped(head, rule, body)
+    if last > first + 1:
+        rows = _wrapped(lines[:first], lines[first:last], lines[last:])
+        yield from ((last, row) for row in rows)
         return
-    names = head[0].split()
-    starts = [found.start() for found in re.finditer("-+", rule[0])]
+    names = lines[0].split()
+    starts = [found.start() for found in re.finditer("-+", lines[first])]
     if len(starts) != len(names) or len(names) > _MOST_COLUMNS:
         return
-    if starts != [found.start() for found in re.finditer(r"\S+", head[0])]:
-        # A web page has run the spaces together.
-        yield from _by_words(names, body)
+    if starts != [found.start() for found in re.finditer(r"\S+", lines[0])]:
+        yield from _by_words(names, lines, last)  # A web page has run spaces together.
         return
-    ends = [*starts[1:], None]
-    for line in itertools.takewhile(str.strip, _undoubled(head, body)):
-        fits = not line[: starts[0]].strip() and all(
-            line[start - 1 : start] in ("", " ") for start in starts[1:]
-        )
-        if not fits or (names[0] == "_uuid" and not _UUID_FIRST.match(line.lstrip())):
+    begins_a_row = (_UUID_FIRST if names[0] == "_uuid" else _TOKEN).match
+    step = 1 if lines[1].strip() else 2  # Some tickets double every line end.
+    for index in range(first + step, len(lines), step):
+        line = lines[index]
+        gaps = [line[: starts[0]], *(line[start - 1 : start] for start in starts[1:])]
+        if "".join(gaps).strip() or not begins_a_row(line.lstrip()):
             if cells.UUID.search(line) or "=" in line:
                 raise ValueError("a row does not fit this table's columns")
             return
-        yield _row(names, [line[a:b].strip() for a, b in zip(starts, ends)])
-
-
-def _undoubled(head: list[str], body: list[str]) -> list[str]:
-    return body[1::2] if len(head) == 2 and not head[1].strip() else body
+        spans = itertools.zip_longest(starts, starts[1:])
+        yield index, _row(names, [line[start:end].strip() for start, end in spans])
 
 
 def _wrapped(head: list[str], rule: list[str], body: list[str]) -> list[Cells]:
@@ -179,12 +166,13 @@ def _wrapped(head: list[str], rule: list[str], body: list[str]) -> list[Cells]:
     raise ValueError("this table's lines are wrapped, and do not fit together again")
 
 
-def _by_words(names: Sequence[str], lines: list[str]) -> Iterator[Cells]:
-    for line in filter(str.strip, lines):
+def _by_words(names: Sequence[str], lines: list[str], first: int) -> Found:
+    for index, line in enumerate(lines[first:], first):
         words = _words(line)
-        if len(words) != len(names) and not re.search(r"[{\[=]", line):
+        if len(words) == len(names) or re.search(r"[{\[=]", line):
+            yield index, _row(names, words)
+        elif words:
             return
-        yield _row(names, words)
 
 
 def _words(text: str) -> list[str]:

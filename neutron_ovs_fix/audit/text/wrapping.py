@@ -29,7 +29,6 @@ _ACTION = re.compile(
     rf"|(?!{_WORDS}|load|move|set_field)\w+:(?:0x[0-9a-f]+|[\d.]+|[0-9a-f:]{{17}})"
 )
 _CLOSERS = {"{": "}", "[": "]", '"': '"'}
-_UUID_LENGTH = 36
 
 
 class WrappedFlow:
@@ -58,8 +57,7 @@ class WrappedFlow:
 
     def join(self) -> tuple[str, list[str]]:
         """The flow, and the lines at the end that are no part of it after all."""
-        tails = self._tails
-        head = self._head[0]
+        head, tails = self._head[0], self._tails
         if len(self._head) > 1:
             head = _mend(_FLAG.sub(r"\1 ", "".join(self._head)))
         for count in range(len(tails), max(0, len(tails) - _SECOND_THOUGHTS), -1):
@@ -85,25 +83,16 @@ def _are_actions(text: str) -> bool:
 
 class WrappedCell:
     def __init__(self, column: str, value: str) -> None:
-        self.column = column
-        self._parts = [value] if value else []
+        self.column, self.parts = column, [value] if value else []
 
     def takes(self, line: str) -> bool:
         """The caller has seen that the line begins no other record."""
-        if not line:
-            return True
-        if not self._parts:
-            goes_on = line[0] in _CLOSERS or bool(cells.UUID.fullmatch(line))
-        elif self._parts[0][0] in _CLOSERS:
-            closer = _CLOSERS[self._parts[0][0]]
-            goes_on = self._parts == ['"'] or not self._parts[-1].endswith(closer)
+        parts = self.parts
+        if parts and parts[0][0] in _CLOSERS:
+            goes_on = parts == ['"'] or not parts[-1].endswith(_CLOSERS[parts[0][0]])
         else:
-            start = self._parts[0]
-            is_cut = len(self._parts) == 1 and len(start) < _UUID_LENGTH
-            goes_on = is_cut and bool(cells.UUID.fullmatch(start + line))
-        if goes_on:
-            self._parts.append(line)
-        return goes_on
-
-    def join(self) -> str:
-        return "".join(self._parts)
+            is_a_uuid = len(parts) < 2 and cells.UUID.fullmatch("".join([*parts, line]))
+            goes_on = bool(is_a_uuid) or (not parts and line[:1] in _CLOSERS)
+        if goes_on and line:
+            parts.append(line)
+        return goes_on or not line

@@ -4,6 +4,7 @@ import copy
 import signal
 import subprocess
 import time
+import uuid
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests.sandbox.audit import (
     audit,
     backup_of,
     command,
+    diagnose,
     expect_silent_audit,
     fix,
     put_back,
@@ -76,6 +78,11 @@ def test_the_manual_s_commands_put_back_all_that_was_removed(trial):
         deleted.lose_device()
         trial.api.call("DELETE", f"ports/{deleted.id}")
         flows, rows = switch.flows(), rows_of(switch)
+
+        planned = fix(host, "--dry-run", cloud=True)
+        assert (planned.status, switch.flows(), rows_of(switch)) == (1, flows, rows)
+        kinds = [row["Kind"] for row in planned.rows if row["Kind"] != "port_flow"]
+        assert sorted(kinds) == ["deleted_port", *["qos_row"] * 4]
 
         fixed = fix(host, cloud=True)
         assert "QoS rows: 4. Ports' rows: 1." in fixed.stderr
@@ -188,6 +195,40 @@ def test_without_a_backup_nothing_is_removed(trial):
     fixed = fix(trial.host, "--backup-dir", trial.host.config / "below a file")
     assert (fixed.status, trial.host.switch.flows()) == (2, flows)
     assert "Nothing was removed" in fixed.stderr
+
+
+def test_another_host_s_name_is_refused(trial):
+    leave_unseen(trial, trial.boot())
+    flows = trial.host.switch.flows()
+    fixed = fix(
+        trial.host, "--host", trial.host.cloud.paper_host(trial.host), cloud=True
+    )
+    assert (fixed.status, trial.host.switch.flows()) == (2, flows)
+    assert f"most of its ports are bound to {trial.host.name}" in fixed.stderr
+    assert "del-port" not in str(fixed.rows)
+
+
+def test_a_guest_that_is_not_neutron_s_keeps_its_row(trial):
+    switch = trial.host.switch
+    ids = (
+        f"external_ids:iface-id={uuid.uuid4()}",
+        "external_ids:attached-mac=2-0-0-0-0-9",
+    )
+    row = "set", "Interface", "vnet0"
+    switch.vsctl("add-port", "br-phys", "vnet0", "--", *row, "type=dummy", *ids)
+    expect_silent_audit(trial.host, cloud=True)
+    assert diagnose(trial.host, "vnet0", cloud=True)[:2] == (2, [])
+    switch.vsctl(*row, "type=system")
+    wait_for(lambda: switch.ofport("vnet0") == -1, "the row to lose its device")
+    assert backup_of(fix(trial.host, cloud=True)) is None
+    switch.vsctl("del-port", "vnet0")
+
+
+@pytest.mark.parametrize("slip", ["web-01", "192.0.2.99", str(uuid.UUID(int=1))])
+def test_a_slip_of_the_keyboard_gets_no_diagnosis(stock, slip):
+    found = diagnose(stock.host, slip, cloud=True)
+    assert (found.status, found.rows) == (2, [])
+    assert f"was found for {slip}" in found.stderr
 
 
 def test_a_cloud_that_does_not_know_the_host_confirms_nothing(trial):

@@ -23,8 +23,8 @@ TEXT = (LEAKING / BR_INT).read_text() + (LEAKING / INTERFACES).read_text()
 def audit(tmp_path):
     """Runs where Neutron cannot be imported, and no program of OVS can be found."""
 
-    def run(*arguments, text=""):
-        without = "neutron neutron_lib eventlet ovs ovsdbapp os_ken"
+    def run(*arguments, text="", without=""):
+        without += " neutron neutron_lib eventlet ovs ovsdbapp os_ken"
         return subprocess.run(
             [sys.executable, "-c", PROGRAM, without, "audit", *map(str, arguments)],
             cwd=tmp_path,
@@ -94,6 +94,7 @@ def test_a_name_stays_text(audit):
         ([LEAKING, "--fix"], "takes no saved dumps"),
         ([LEAKING, "--os-cloud", ""], "must not be empty"),
         ([LEAKING, "--os-clod", "x"], "no option --os-clod"),
+        (["--dry-run"], "Give both"),
         (["--wait", "soon"], "not a whole number"),
         ([LEAKING, "--metrics-file", "absent/m"], "Cannot write metrics"),
         ([LEAKING, "--column", "Absent"], "No recognized column"),
@@ -106,6 +107,13 @@ def test_errors_name_their_cause(audit, tmp_path, arguments, cause):
     assert done.returncode == 2
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_dumps_need_fewer_packages_than_a_host(audit):
+    assert audit(LEAKING, without="oslo_config netaddr").returncode == 1
+    done = audit(without="oslo_config")
+    assert done.returncode == 2
+    assert "pip install oslo.config" in done.stderr
 
 
 def test_one_bad_host_does_not_hide_the_others(audit, tmp_path):

@@ -2,6 +2,7 @@
 
 import collections
 import re
+import shutil
 import time
 
 import pytest
@@ -10,11 +11,13 @@ from neutron_ovs_fix.audit import findings
 from neutron_ovs_fix.audit.fix.fixer import Fixer
 from neutron_ovs_fix.audit.survey import survey
 from tests.unit.audit.hosts import (
+    BR_INT,
     FACTS,
     HEALTHY,
     LEAKING,
     change_row,
     filtered_guest,
+    found_in,
     read,
 )
 
@@ -65,7 +68,7 @@ def fix(tmp_path):
         found = survey(switch.snapshot)
         fixer = Fixer(switch, None, tmp_path, lambda note: switch.notes.append(note[1]))
         grouped = findings.group(found.leftovers, found.problems)
-        fixer.fix(found, grouped, time.monotonic() - 0.001, limit)
+        fixer.remove(fixer.plan(found, grouped, time.monotonic() - 0.001, limit), found)
         return "\n".join(switch.notes)
 
     return run
@@ -84,13 +87,32 @@ def test_the_flows_of_a_row_that_may_get_its_device_back_stay(switch, fix):
     assert not switch.has_deleted(STUCK)
 
 
-def test_a_vlan_s_flows_go_only_if_an_earlier_run_of_the_agent_wrote_them(switch, fix):
-    assert "still counts on them" in fix(switch)
-    assert not switch.has_deleted("br-tun")
+def test_a_vlan_s_flows_stay_even_if_they_look_older_than_the_agent(switch, fix):
+    """They do once ovs-save has restored the flows."""
     switch.rewrite("table=23")
     switch.dumps["br-int"] = switch.dumps["br-int"].replace("=0.000s", "=0.001s")
-    fix(switch)
-    assert switch.has_deleted("br-tun")
+    assert "may still count on them" in fix(switch)
+    assert not (switch.has_deleted("br-tun") or switch.has_deleted("br-phys"))
+
+
+def test_flows_with_an_earlier_cookie_are_named_but_stay(fix, tmp_path):
+    folder = shutil.copytree(LEAKING, tmp_path / "host")
+    text = (folder / BR_INT).read_text()
+    (folder / BR_INT).write_text(re.sub(r"0x\w+(?=, \S+ table=23)", "0x1", text))
+    switch = Switch(folder)
+    (finding,) = (f for f in found_in(switch.snapshot) if UNPLUGGED in f.macs)
+    assert finding.cure == "restart the agent"
+    assert "not that of the agent's latest run" in fix(switch)
+    assert not switch.has_deleted(UNPLUGGED)
+
+
+@pytest.mark.parametrize("folder", HEALTHY, ids=lambda path: path.name)
+def test_each_kind_of_guest_keeps_its_flows_while_it_is_stopped(fix, folder):
+    for row in filter(lambda row: row.port_id, read(folder).interfaces):
+        switch = Switch(folder)
+        change_row(switch.snapshot, row, ofport=-1)
+        fix(switch)
+        assert switch.deleted == []
 
 
 def test_a_flow_that_was_written_again_since_the_first_look_stays(switch, fix):

@@ -1,5 +1,8 @@
 """Sosreports as they are delivered, and many hosts in one run."""
 
+import bz2
+import gzip
+import lzma
 import shutil
 import tarfile
 import weakref
@@ -7,6 +10,7 @@ import weakref
 import pytest
 
 from neutron_ovs_fix.audit import dumps, saved, sources
+from neutron_ovs_fix.audit.survey import survey
 from neutron_ovs_fix.reporting.status import Failure
 from tests.unit.audit.hosts import BR_INT, HEALTHY, INTERFACES, LEAKING, read, summary
 
@@ -83,6 +87,38 @@ def test_a_link_in_an_archive_is_not_followed(tmp_path):
     flows.unlink()
     flows.symlink_to(LEAKING / BR_INT)
     assert "integration bridge" in read(pack(tmp_path / "a")).damage[0]
+
+
+@pytest.mark.parametrize(
+    ("module", "suffix"), [(gzip, "gz"), (bz2, "bz2"), (lzma, "xz")]
+)
+def test_a_packed_file_is_read_wherever_it_is(tmp_path, module, suffix):
+    folder = shutil.copytree(LEAKING, tmp_path / "a")
+    packed = folder / f"{BR_INT}.{suffix}"
+    packed.write_bytes(module.compress((folder / BR_INT).read_bytes()))
+    (folder / BR_INT).unlink()
+    rows = LEAKING / INTERFACES
+    assert summary(read(packed, rows)) == summary(read(LEAKING / BR_INT, rows))
+    assert results(folder) == results(pack(folder)) == {"a": EXPECTED}
+
+
+@pytest.mark.parametrize("deliver", [lambda folder: folder, pack])
+@pytest.mark.parametrize("name", [BR_INT, INTERFACES])
+@pytest.mark.parametrize("is_linked", [True, False])
+def test_an_output_of_which_sos_has_kept_the_end(tmp_path, deliver, name, is_linked):
+    """Early releases of sos leave no link, and so no mark."""
+    folder = report(tmp_path / "a", HEALTHY[0])
+    file = folder / "sos_commands/openvswitch" / name
+    end = "".join(file.read_text().splitlines(keepends=True)[100:])[20:]
+    if is_linked:
+        file.unlink()
+        file.symlink_to(f"../../sos_strings/openvswitch/{name}.tailed")
+        file.resolve().parent.mkdir(parents=True)
+    file.write_text(end)
+    snapshot = read(deliver(folder))
+    assert not survey(snapshot)
+    words = "truncated" if is_linked or name == BR_INT else "`list Interface` does not"
+    assert words in str(snapshot.damage)
 
 
 def test_a_host_is_forgotten_when_the_next_is_read():

@@ -69,7 +69,13 @@ def test_of_many_hosts_it_shows_the_one_that_has_the_port():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["192.0.2.1", LEAKING], "does not show whose"),
+        *(
+            ([slip, LEAKING], f"No port of Neutron's was found for {slip}")
+            for slip in (
+                *("192.0.2.1", "198.18.3.1000", "web-01", "fa:16:3e:00:00:01"),
+                *("tap00000000-00", "00000000-0000-4000-8000-000000000000", "physnet"),
+            )
+        ),
         (["tap0", *HEALTHY], "No host"),
         (["198.18.200.1", LEAKING / "absent"], "No such file"),
         (["", LEAKING], "must not be empty"),
@@ -79,6 +85,18 @@ def test_it_says_why_it_cannot_tell(arguments, cause):
     status, rows, errors = diagnose(*arguments)
     assert (status, rows) == (2, [])
     assert cause in errors
+
+
+@pytest.mark.parametrize("name", ["198.18.200.1", "02-00-00-00-00-AA", "200.0.aa"])
+def test_an_address_pair_stands_for_its_port(name):
+    status, rows, _ = diagnose(name, HEALTHY[0])
+    assert (status, rows[2]["Result"]) == (0, "ok")
+
+
+def test_a_port_that_has_left_only_flows_gets_no_reboot_unconditionally():
+    status, rows, _ = diagnose(FACTS["unplugged"]["address"], LEAKING)
+    assert (status, rows[-1]["Detail"]) == (1, "The port is on no bridge of this host.")
+    assert rows[-1]["Cure"].startswith("if its server is to run here")
 
 
 def cause_in(snapshot, guest, answer=None):

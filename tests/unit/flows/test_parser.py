@@ -29,7 +29,7 @@ def test_a_flow_reads_back_as_it_prints():
     paths = list(DUMPS.glob("*/ovs-ofctl_*"))
     assert len(paths) == 9
     for flow in (parser.parse(line) for path in paths for line in lines(path)):
-        assert parser.parse(str(flow)) == flow._replace(has_cookie=False, expires=False)
+        assert parser.parse(str(flow)) == flow._replace(cookie=0, expires=False)
 
 
 def test_the_firewall_s_way_in():
@@ -37,7 +37,7 @@ def test_the_firewall_s_way_in():
     pattern = r"dl_vlan=(\d+),dl_dst=(\S+) actions=load:(\w+)->.*?load:(\w+)->"
     vlan, mac, reg5, reg6 = re.search(pattern, line).groups()
     flow = parser.parse(line)
-    assert (flow.table, flow.priority, flow.has_cookie) == (60, 90, True)
+    assert (flow.table, flow.priority, bool(flow.cookie)) == (60, 90, True)
     assert (flow.vlan, flow.destination_mac) == (int(vlan), mac)
     assert flow.actions == (None, int(reg5, 16), int(reg6, 16), None)
 
