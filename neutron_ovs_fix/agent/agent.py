@@ -128,12 +128,18 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     def setup_integration_br(self) -> None:
         groups = self.conf.SECURITYGROUP
         driver = (groups.firewall_driver or "") if groups.enable_security_group else ""
-        if self._starting and "openvswitch" in driver:
+        if self._starting and driver and "noop" not in driver.lower():
             self.int_br.before_first_flow = functools.partial(
                 assembly.close_rows_on_an_empty_switch, self.int_br
             )
         super().setup_integration_br()
         self.int_br.before_first_flow = None
+
+    def setup_physical_bridges(self, bridge_mappings: dict[str, str]) -> None:
+        """Neutron shuts br-int's end of a link only after it has opened the other."""
+        for name in bridge_mappings.values():
+            self.int_br.shut(compat.patch_ports(name)[0])
+        super().setup_physical_bridges(bridge_mappings)
 
     def _handle_ovs_restart(self, polling_manager: Any) -> None:
         # Given the polling manager, Neutron would restart ovsdb-client to hear of all

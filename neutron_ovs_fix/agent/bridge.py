@@ -42,13 +42,48 @@ def _send_once(app: Any, msg: Any, reply_cls: Any, reply_multi: bool) -> Any:
     return ofctl_api.send_msg(app, msg, reply_cls, reply_multi)
 
 
-class PhysicalBridge(Recording, br_phys.OVSPhysicalBridge):
+class _Bridge(Recording):
+    """Where Neutron would only log that a write has failed, it raises."""
+
     _send_msg_retry = staticmethod(_send_once)
 
+    def set_db_attribute(
+        self, table_name: str, record: Any, column: str, *args: Any, **kwargs: Any
+    ) -> None:
+        if (table_name, column) == ("Interface", "options"):  # A patch port's peer.
+            kwargs["check_error"] = True
+        self._neutron().set_db_attribute(table_name, record, column, *args, **kwargs)
 
-class TunnelBridge(Recording, br_tun.OVSTunnelBridge):
-    _send_msg_retry = staticmethod(_send_once)
+    def shut(self, port_name: str) -> None:
+        """Write the flow that drops what a patch port sends, if it has a number."""
+        read = self._neutron().db_get_val
+        ofport = read("Interface", port_name, "ofport", log_errors=False)
+        if ofport and ofport != ovs_lib.INVALID_OFPORT:
+            self._neutron().drop_port(in_port=ofport)
 
+    def _set_egress_bw_limit_for_port(
+        self, port_name: str, max_kbps: int, max_burst_kbps: int, **_options: Any
+    ) -> None:
+        neutron = self._neutron()
+        try:
+            neutron._set_egress_bw_limit_for_port(port_name, max_kbps, max_burst_kbps)
+        except Exception:
+            if max_kbps or neutron.port_exists(port_name):
+                raise
+
+
+class PhysicalBridge(_Bridge, br_phys.OVSPhysicalBridge):
+    def setup_default_table(self) -> None:
+        """Neutron lets all pass here, and shuts the patch port only afterwards.
+
+        Until then, frames would leave the host with their local VLAN for a tag.
+        """
+        if not self.dump_flows(0):
+            self.shut(compat.patch_ports(self.br_name)[1])
+        super().setup_default_table()
+
+
+class TunnelBridge(_Bridge, br_tun.OVSTunnelBridge):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         #: The remote addresses of the tunnels that could not be made.
@@ -71,13 +106,13 @@ class TunnelBridge(Recording, br_tun.OVSTunnelBridge):
         """Neutron only logs a failure, and never tries again."""
         self.unmade_tunnels.add(remote_ip)
         ofport = super().add_tunnel_port(port_name, remote_ip, *args, **kwargs)
-        if ofport != ovs_lib.INVALID_OFPORT:
-            self.unmade_tunnels.discard(remote_ip)
+        if not ofport or ofport == ovs_lib.INVALID_OFPORT:
+            return ovs_lib.INVALID_OFPORT  # Neutron would write flows for None.
+        self.unmade_tunnels.discard(remote_ip)
         return ofport
 
 
-class IntegrationBridge(Recording, br_int.OVSIntegrationBridge):
-    _send_msg_retry = staticmethod(_send_once)
+class IntegrationBridge(_Bridge, br_int.OVSIntegrationBridge):
     #: The tables to sweep. Stock omits the last.
     of_tables = (
         *br_int.OVSIntegrationBridge.of_tables,

@@ -14,6 +14,7 @@ from neutron.agent.linux import utils
 from neutron.agent.linux.openvswitch_firewall import firewall as ovs_firewall
 from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_neutron_agent
 from neutron_lib.callbacks import events, registry, resources
+from neutron_lib.plugins import utils as plugin_utils
 from os_ken.controller import ofp_event
 
 from neutron_ovs_fix import stock
@@ -67,6 +68,19 @@ def keep_groups_in_use(driver: Any) -> None:
         clean_up()
 
     driver._cleanup_stale_sg = clean_up_the_unused
+
+
+def check_ipset_deletes(ipset: Any) -> None:
+    """Neutron ignores a failure, and the member that has left is admitted for ever."""
+    run = ipset._apply
+
+    def checked(cmd: list[str], *args: Any, **kwargs: Any) -> None:
+        if cmd[1] == "del":
+            run([*cmd, "-exist"])
+        else:
+            run(cmd, *args, **kwargs)
+
+    ipset._apply = checked
 
 
 def remote_group_writer(manager: Any) -> Callable[[int], None]:
@@ -159,6 +173,21 @@ def local_vlans(vlan_manager: Any) -> Iterator[tuple[str, Any]]:
     for network_id, found in list(vlan_manager.mapping.items()):
         for mapping in list(found.values()) if isinstance(found, dict) else [found]:
             yield network_id, mapping
+
+
+def patch_ports(bridge: str) -> tuple[str, str]:
+    """The names of a physical bridge's link, at br-int's end and at its own."""
+    name = plugin_utils.get_interface_name
+    return (
+        name(bridge, prefix=CONSTANTS.PEER_INTEGRATION_PREFIX),
+        name(bridge, prefix=CONSTANTS.PEER_PHYSICAL_PREFIX),
+    )
+
+
+def restored_flood_lists(agent: Any) -> list[set[int]]:
+    """Later releases keep the earlier run's, for the networks still to be wired."""
+    hints = agent._local_vlan_hints.values()
+    return [hint["tun_ofports"] for hint in hints if isinstance(hint, dict)]
 
 
 def opens_a_trunk() -> bool:

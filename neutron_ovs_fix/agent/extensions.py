@@ -72,8 +72,7 @@ class Extensions:
                 loses_policy = not policy_id and self._policies.is_applied(details)
                 if loses_policy or is_lost:
                     with self._policies.keeping(details):
-                        known = details if loses_policy else {"port_id": port_id}
-                        self._qos.delete_port(context, known)
+                        self._qos.delete_port(context, details)
                 self._policies.renew(policy_id)
             self._manager.handle_port(context, details)
             self._lost.remove(port_id)

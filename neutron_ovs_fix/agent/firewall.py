@@ -11,7 +11,11 @@ from typing import Any, Collection, Iterable, Iterator
 
 from neutron.agent.common import ovs_lib
 
-from neutron_ovs_fix.agent.compat import CONSTANTS, keep_groups_in_use
+from neutron_ovs_fix.agent.compat import (
+    CONSTANTS,
+    check_ipset_deletes,
+    keep_groups_in_use,
+)
 
 
 class Firewall:
@@ -22,6 +26,8 @@ class Firewall:
         self.uses_chains = hasattr(self._driver, "iptables")
         if self.uses_flows:
             keep_groups_in_use(self._driver)
+        if hasattr(self._driver, "ipset"):
+            check_ipset_deletes(self._driver.ipset)
 
     def filtered(self, port_ids: Iterable[str]) -> set[str]:
         """Those of these ports that the driver holds a filter for."""
@@ -73,7 +79,13 @@ class Firewall:
             vars(self._sg_agent).pop("remove_devices_filter", None)
 
     def has_lost_its_flows(self) -> bool:
-        """Neutron also sees a restart if somebody deletes just its canary flow."""
+        """Neutron also sees a restart if somebody deletes just its canary flow.
+
+        Beside iptables, flows keep a guest from using another's MAC or address in ARP.
+        """
+        if self.uses_chains:
+            flows = self._bridge.dump_flows(CONSTANTS.ARP_SPOOF_TABLE)
+            return all(flow.priority for flow in flows)
         return self.uses_flows and all(flow.priority for flow in self._egress_flows())
 
     def has_flows(self) -> bool:

@@ -11,11 +11,10 @@ import contextlib
 import re
 from typing import Any, Iterator, Mapping
 
-from neutron_lib.plugins import utils as plugin_utils
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent.cache import Details
-from neutron_ovs_fix.agent.compat import CONSTANTS, other_restart_listeners
+from neutron_ovs_fix.agent.compat import CONSTANTS, other_restart_listeners, patch_ports
 from neutron_ovs_fix.agent.extensions import Extensions
 from neutron_ovs_fix.agent.status import Reporter
 from neutron_ovs_fix.core.ledger import Ledger, Need
@@ -156,12 +155,9 @@ class Replay:
             if port.seat:
                 yield integration, port.seat.name, port.seat.ofport, True
         for network, bridge in agent.bridge_mappings.items():
-            for end, prefix, ofports in (
-                (integration, CONSTANTS.PEER_INTEGRATION_PREFIX, agent.int_ofports),
-                (bridge, CONSTANTS.PEER_PHYSICAL_PREFIX, agent.phys_ofports),
-            ):
-                name = plugin_utils.get_interface_name(bridge, prefix=prefix)
-                yield end, name, ofports[network], False
+            inner, outer = patch_ports(bridge)
+            yield integration, inner, agent.int_ofports[network], False
+            yield bridge, outer, agent.phys_ofports[network], False
         if agent.enable_tunneling:
             names, tunnels = agent.conf.OVS, agent.tun_br.br_name
             yield integration, names.int_peer_patch_port, agent.patch_tun_ofport, False

@@ -62,6 +62,7 @@ SEAMS = {
         "segmentation_id",
         "setup_arp_spoofing_protection": "bridge vif port_details",
         "setup_integration_br": "",
+        "setup_physical_bridges": "bridge_mappings",
         "treat_devices_removed": "devices",
         "treat_vif_port": "vif_port ...",
         "tunnel_sync": "",
@@ -70,6 +71,7 @@ SEAMS = {
     },
     _BRIDGE: {
         "_get_dp": "",
+        "_set_egress_bw_limit_for_port": "port_name max_kbps max_burst_kbps ...",
         "_send_msg": "msg ...",
         "_send_msg_retry": "app msg reply_cls reply_multi",
         "cleanup_flows": "",
@@ -108,7 +110,8 @@ OPTIONAL = {
 
 #: The attributes that we read or replace, by the path from the agent to their owner.
 ATTRIBUTES = {
-    "": "activated_bindings agent_id agent_state ancillary_brs available_local_vlans "
+    "": "_local_vlan_hints activated_bindings agent_id "
+    "agent_state ancillary_brs available_local_vlans "
     "bridge_mappings context deactivated_bindings deleted_ports enable_tunneling "
     "ext_manager int_br_device_count int_ofports l2_pop local_ip patch_int_ofport "
     "patch_tun_ofport phys_brs phys_ofports polling_interval prevent_arp_spoofing "
@@ -156,6 +159,8 @@ def require_attributes(agent: Any) -> None:
     driver = agent.sg_agent.firewall
     if any(cls.__name__ == "OVSFirewallDriver" for cls in type(driver).__mro__):
         missing += _missing_attributes("firewall", driver, FIREWALL_ATTRIBUTES)
+    if hasattr(driver, "ipset"):
+        missing += _missing_attributes("firewall", driver, {"ipset": "_apply"})
     for name, wanted in ("qos", QOS_ATTRIBUTES), ("local_ip", LOCAL_IP_ATTRIBUTES):
         if name in agent.ext_manager.names():
             missing += _missing_attributes(name, agent.ext_manager[name].obj, wanted)

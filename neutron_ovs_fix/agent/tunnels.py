@@ -98,7 +98,13 @@ class Tunnels:
             flooded[vlan].add(ofport)
 
     def quiet_since(self) -> float:
-        return self._clock() if self._pushes else self._last_push
+        """Silence is no answer about a network that had other hosts until now."""
+        agent, flooded = self._agent, self._flooded
+        is_unnamed = flooded is not None and any(
+            agent.l2_pop and mapping.tun_ofports and mapping.vlan not in flooded
+            for _network_id, mapping in compat.local_vlans(agent.vlan_manager)
+        )
+        return self._clock() if self._pushes or is_unnamed else self._last_push
 
     def retire(self, kind: str, address: str) -> None:
         """Neutron deletes a host's tunnel, and goes on flooding to its number.
@@ -127,6 +133,8 @@ class Tunnels:
                     named = self._flooded.get(mapping.vlan) if agent.l2_pop else None
                     stale = flood_list(agent, mapping) - (named or known)
                     stop_flooding(agent, mapping, stale)
+                for restored in compat.restored_flood_lists(agent):
+                    restored.clear()
                 _delete_ports(agent, known)
             self._flooded = None
             return True

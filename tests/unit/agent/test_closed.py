@@ -193,16 +193,16 @@ def test_a_fence_does_not_outlive_its_row(host):
 
 @pytest.mark.parametrize("secured", [True, False])
 def test_a_row_is_fenced_while_its_port_security_is_switched(host, secured):
-    row, tags = running(host, 5, port_security=secured), []
+    row, fenced = running(host, 5, port_security=secured), []
     firewall = host.agent.sg_agent.firewall
     apply_flows = firewall.int_br.apply_flows
     firewall.int_br.apply_flows = lambda: (
-        tags.append(row.column("tag")),
+        fenced.append(row.column("trunks") == 4095),
         apply_flows(),
     )
     update(host, row, port_security=not secured)
     host.iterate()
-    assert set(tags) == {4095}
+    assert set(fenced) == {True}
     assert_sound(host)
 
 

@@ -66,7 +66,7 @@ def test_a_timeout_in_the_first_wiring_closes_and_sweeps_nothing(host, inherited
     host.settle()
     assert (calls, host.server.reports) == ([], [])
     assert before["br-int"].keys() <= all_flows(host)["br-int"].keys()
-    assert 4095 not in [row.column("tag") for row in inherited]
+    assert not any(map(host.verdict().is_fenced, inherited))
     fail_to_bind(host, inherited[0], lambda: None)
     assert_sound(host)
 

@@ -4,6 +4,7 @@ import oslo_messaging
 import pytest
 from oslo_config import cfg
 
+from neutron_ovs_fix.agent import compat
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.simulation.resources import Network
 from tests.unit.agent.steps import (
@@ -64,7 +65,7 @@ def test_a_guest_that_waits_for_the_server_keeps_no_others_revoked_rule(host):
     host.server.delete_rule(rule)
     fail_pulls(host, lambda _kind, query: stuck in str(query))
     host.start_agent()
-    host.settle(30)
+    host.settle(6 if compat.numbers_conjunctions_anew() else 70)
     assert not host.table.has(tcp_dst="0x0016")
     assert host.open_rows() == set()
 
@@ -121,14 +122,15 @@ def test_with_the_server_away_it_is_opened_and_checked_later(host, trouble):
 def test_a_push_that_changes_only_a_networks_status_is_taken(host, monkeypatch):
     network = host.server.ports[id_of(running(host, 5))].network
     plain = Network.on_the_wire
+    for status in "DOWN", "ACTIVE":
 
-    def down(self):
-        resource = plain(self)
-        resource.status = "DOWN"
-        return resource
+        def with_status(self, status=status):
+            resource = plain(self)
+            resource.status = status
+            return resource
 
-    monkeypatch.setattr(Network, "on_the_wire", down)
-    host.server._push(network)
+        monkeypatch.setattr(Network, "on_the_wire", with_status)
+        host.server._push(network)
     assert_sound(host)
 
 

@@ -1,5 +1,8 @@
 """Changes to a running port, which must reach its flows and its extensions."""
 
+import pytest
+
+from neutron_ovs_fix import stock
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.simulation.resources import Binding
 from tests.unit.agent.steps import (
@@ -19,6 +22,7 @@ def handled(host):
     return found
 
 
+@pytest.mark.skipif(stock.major_release() < 15, reason="Stein cannot change it")
 def test_a_new_segmentation_id_leaves_no_way_in_from_the_old_vlan(host):
     network = host.server.network("blue", "vlan")
     running(host, 5, "blue")
