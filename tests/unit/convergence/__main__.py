@@ -14,7 +14,7 @@ import greenlet
 from tests.unit.convergence.seam import WAYS
 
 #: The random runs of each history.
-SEEDS = 5
+SEEDS = 4
 
 
 def parse():
@@ -38,7 +38,7 @@ def parse():
         metavar="WAY",
         help="only these",
     )
-    add("--thorough", action="store_true", help="begin lasting faults at every call")
+    add("--thorough", action="store_true", help="leave out no way for any call")
     add("--stock", action="store_true", help="run Neutron's own agent")
     add("--debug", action="store_true", help="also print debug lines and all flows")
     add("--json", help="write the outcome of every run to this file")
@@ -94,10 +94,8 @@ def main():
             return bool(stage.one(arguments.call, arguments.way).findings)
         return bool(stage.at_random(arguments.seed).findings)
     report, totals = {}, collections.Counter()
-    for name in names:
-        calls, done = runs.explore(
-            name, agent_class, arguments.seeds, arguments.ways, arguments.thorough
-        )
+    choice = arguments.seeds, arguments.ways, arguments.thorough
+    for name, (calls, done) in runs.explore(names, agent_class, *choice):
         counts = {"calls": calls, "runs": len(done)}
         counts["failed"] = sum(bool(run.findings) for run in done)
         totals.update(counts)

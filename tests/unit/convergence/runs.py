@@ -4,6 +4,7 @@ The process forks at the call, so what comes before it is run only once.
 """
 
 import contextlib
+import functools
 import gc
 import itertools
 import os
@@ -13,11 +14,12 @@ import sys
 import traceback
 from typing import NamedTuple
 
-from tests.unit.convergence.histories import HISTORIES
+import stevedore
+
+from tests.unit.convergence.histories import BOTH, HISTORIES
 from tests.unit.convergence.judge import MEMO
 from tests.unit.convergence.world import World
 
-#: Unless a run is thorough, these begin only at each step's first call of a name.
 _LASTING = ("silent", "stubborn", "outage")
 
 
@@ -83,8 +85,7 @@ class Stage:
         gc.disable()  # A collection would copy every page that a fork shares.
         function, firewall = HISTORIES[name]
         self._name, self.world = name, World(agent_class, firewall)
-        self._seam = self.world.host.seam
-        self.world.rest()
+        self._seam, self._names = self.world.host.seam, set()
         self._steps = function(self.world)
         next(self._steps)
         self.world.rest()
@@ -124,14 +125,11 @@ class Stage:
         return Run(name, "".join(failed), findings)
 
     def every(self, wanted, thorough):
-        runs, mine, names = [], [], set()
+        runs, mine = [], []
 
         def choose(count, call, ways):
-            name = self.world.steps, call.channel, call.name
-            spared = _LASTING if name in names and not thorough else ()
-            names.add(name)
-            for way in () if mine else ways:
-                if way in wanted and way not in spared:
+            for way in () if mine else ways if thorough else self._few(call, ways):
+                if way in wanted:
                     child = Child()
                     if not child.pid:
                         mine.extend([child, f"{self._name} {count} {way}", str(call)])
@@ -147,6 +145,15 @@ class Stage:
         if mine:
             mine[0].finish(lambda: Run(*mine[1:], findings))
         return [Run(self._name, "", findings), *runs]
+
+    def _few(self, call, ways):
+        """Every call is failed, but not in the ways that mostly repeat another run."""
+        if self.world.host.is_hybrid and call.channel != "program":
+            return ways[:1]  # The history has these with the other firewall too.
+        name = self.world.steps, call.channel, call.name
+        is_first = name not in self._names
+        self._names.add(name)
+        return [way for way in ways if is_first or way not in _LASTING]
 
     def at_random(self, seed):
         """Two or three faults, and at each call other threads may come first."""
@@ -170,13 +177,29 @@ class Stage:
         return Run(f"{self._name} --seed {seed}", ", ".join(failed), findings)
 
 
-def explore(name, agent_class, seeds, ways, thorough):
-    def work():
+def explore(names, agent_class, seeds, ways, thorough):
+    """Yields each history's name and outcome."""
+
+    def run_history(name):
         stage = Stage(name, agent_class)
         runs = in_child(lambda: stage.every(ways, thorough))
         runs += [in_child(lambda s=seed: stage.at_random(s)) for seed in range(seeds)]
         return Outcome(stage.calls, runs)
 
-    outcome = in_child(work)
-    MEMO.clear()  # In another history the same names stand for other ports.
-    return outcome
+    _load_drivers()
+    for name in names:
+        yield name, in_child(functools.partial(run_history, name))
+        MEMO.clear()  # In another history the same names stand for other ports.
+
+
+def _load_drivers():
+    """Each history would otherwise search all installed packages for them."""
+    for namespace in (
+        "neutron.agent.l2.extensions",
+        "neutron.qos.agent_drivers",
+        "neutron.agent.firewall_drivers",
+    ):
+        wanted = ["qos", "ovs", *BOTH]
+        stevedore.NamedExtensionManager(
+            namespace, wanted, warn_on_missing_entrypoint=False
+        )

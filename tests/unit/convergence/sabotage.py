@@ -23,7 +23,9 @@ def findings(right, wrong):
         messages, "actions_text", lambda given: translate(given).replace(right, wrong)
     ):
         # After a restart of the switch, every flow is written in the agent's words.
-        return runs.in_child(lambda: runs.Stage("switch_restarts", Agent).one().findings)
+        return runs.in_child(
+            lambda: runs.Stage("switch_restarts", Agent).one().findings
+        )
 
 
 if __name__ == "__main__":

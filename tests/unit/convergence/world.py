@@ -38,13 +38,14 @@ class World:
         self.create_group("web", "IPv4", "IPv6")
         self.create_group("db", "IPv6")
         self.create_group("old", "IPv4")
-        self.create("member", "blue", "clients", host="network-node")
-        self.create("outsider", "blue", host="network-node")
+        self.create("member", "copper", "clients", host="network-node")
+        self.create("outsider", "copper", host="network-node")
         self.create("web", "blue", "web", qos_policy=POLICY)
         self.create("db", "copper", "db")
         self.plug("web", 1)
         self.plug("db", 2)
         self.start_agent()
+        self.rest()
 
     # Time
 
