@@ -94,8 +94,10 @@ def proven_cookies(role: Role, flows: Sequence[Flow]) -> set[int]:
     An extension draws its cookie at random and notes it nowhere, and so does the
     firewall for each update. Such a cookie is known by having only their flows.
     """
-    others = {flow.cookie for flow in flows if not _is_an_extensions(flow)}
-    return stamps(role, flows) | ({flow.cookie for flow in flows} - others - {0})
+    own = stamps(role, flows)
+    rest = [flow for flow in flows if flow.cookie and flow.cookie not in own]
+    others = {flow.cookie for flow in rest if not _is_an_extensions(flow)}
+    return own | ({flow.cookie for flow in rest} - others)
 
 
 def _is_an_extensions(flow: Flow) -> bool:
@@ -124,9 +126,10 @@ def _is_typical(role: Role, flow: Flow) -> bool:
 def claims(role: Role, flows: Sequence[Flow]) -> Iterator[tuple[Flow, Claim]]:
     cookies = {flow.cookie for flow in flows}
     if stamps(role, flows):
+        cookies = proven_cookies(role, flows)
         # An earlier run's flows serve their ports until the agent has swept them.
-        cookies = {flow.cookie for flow in flows if _is_typical(role, flow)}
-        cookies |= proven_cookies(role, flows)
+        rest = [flow for flow in flows if flow.cookie not in cookies]
+        cookies.update(flow.cookie for flow in rest if _is_typical(role, flow))
     # Neutron gives every flow a cookie. A dump without any has had them cut off.
     cookies = cookies - {0} or {0}
     read = _READERS[role]
