@@ -10,7 +10,7 @@ from tests.scenarios.trial import PATIENCE
 #: Time for an agent that has failed several times, and pauses before it tries again.
 RETRY = PATIENCE + 30
 KILLED_TWICE = """#!/bin/sh
-case "$*" in *add-flows?br-phys*)
+case "$*" in add-flows*br-phys*)
     for time in 1 2; do mkdir "$0.killed$time" 2>/dev/null && kill -9 $$; done
 esac
 exec {program} "$@"

@@ -1,5 +1,6 @@
 """Open vSwitch restarts, and not all is as it was when the agent finds it again."""
 
+import contextlib
 import time
 
 from tests.scenarios.outages import L2POPULATION, SWITCH_RESTART, far_port
@@ -28,12 +29,17 @@ def expect_replay(trial, guests, flows, since):
 
 @scenario(**SWITCH_RESTART, hybrid=False, ci=True)
 def both_daemons_restart(trial):
-    """ovs-vswitchd and ovsdb-server stop, and start again together"""
+    """ovs-vswitchd and ovsdb-server restart, and the switch is the first to be back"""
     guests = guests_of_a_remote_group(trial)
     flows, since = trial.switch.flows(), trial.agent.mark()
-    with trial.switch_away():
-        trial.switch.database.stop()
-        trial.switch.database.start()
+    with contextlib.ExitStack() as until_the_agent_has_found_the_switch:
+        with trial.switch_away():
+            trial.switch.database.stop()
+            trial.switch.database.start()
+            trial.switch.vsctl("--no-wait", "show")  # This waits for the database.
+            closed = trial.switch.database_closed_to_the_agent()
+            until_the_agent_has_found_the_switch.enter_context(closed)
+        trial.agent.wait_for_line("OVS is restarted", since)
     expect_replay(trial, guests, flows, since)
 
 
