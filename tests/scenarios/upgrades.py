@@ -87,21 +87,23 @@ def physical_bridge_loses_its_controller(trial):
 
 @scenario(config=L2POPULATION, **SWITCH_RESTART)
 def far_port_deleted_while_the_switch_is_dead(trial):
-    """ovs-vswitchd is killed, another host's last port is deleted, and it starts"""
+    """ovs-vswitchd is killed, one of two other hosts loses its port, and it starts"""
     network = trial.api.network()
-    far = far_port(trial, network)
+    far, _stays = (far_port(trial, network) for _ in "12")
     guest = trial.boot(network=network)
     flood = f"table=22,dl_vlan={trial.switch.vsctl('get', 'Port', guest.name, 'tag')}"
 
-    def ways_to_it():
-        matches = f"dl_dst={far['mac_address']}", flood
-        return [flow for m in matches for flow in trial.switch.dump("br-tun", m)]
+    def ways_out():
+        """How many lead to the port, and how many the network's broadcasts take."""
+        matches = f"table=20,dl_dst={far['mac_address']}", flood
+        dumps = ("".join(trial.switch.dump("br-tun", match)) for match in matches)
+        return [dump.count("output:") for dump in dumps]
 
-    trial.agent.wait_for(lambda: len(ways_to_it()) == 2, "l2population's entries", 30)
+    trial.agent.wait_for(lambda: ways_out() == [1, 2], "l2population's entries", 30)
     with trial.switch_away():
         trial.api.call("DELETE", f"ports/{far['id']}")
         time.sleep(3)  # Not a wait for anything: the length is the fault.
     trial.expect_recovery()
     trial.rest()
-    trial.expect(lambda: not ways_to_it(), "flows lead to the deleted port")
+    trial.expect(lambda: ways_out() == [0, 1], "flows lead to the deleted port")
     trial.expect_other_flows()  # Stock's tunnel ports have new numbers.
