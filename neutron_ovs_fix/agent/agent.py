@@ -80,12 +80,20 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     def network_update(self, context: Any, **kwargs: Any) -> None:
         """Neutron asks the server here, and would not ask again."""
         push = functools.partial(super().network_update, context, **kwargs)
-        self._pushes.run(("network", kwargs["network"]["id"]), push)
+        network_id = kwargs["network"]["id"]
+
+        def push_while_it_is_here() -> None:
+            if network_id in self.vlan_manager.mapping:
+                push()
+
+        self._pushes.run(("network", network_id), push_while_it_is_here)
 
     def tunnel_update(self, context: Any, **kwargs: Any) -> None:
         if self.enable_tunneling:
             push = functools.partial(super().tunnel_update, context, **kwargs)
-            self._tunnels.carry_out(kwargs.get("tunnel_ip", ""), push)
+            self._tunnels.carry_out(
+                kwargs.get("tunnel_type", ""), kwargs.get("tunnel_ip", ""), push
+            )
 
     def tunnel_delete(self, context: Any, **kwargs: Any) -> None:
         address, delete = kwargs.get("tunnel_ip", ""), super().tunnel_delete
@@ -95,15 +103,17 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             delete(context, **kwargs)
 
         if self.enable_tunneling:
-            self._tunnels.carry_out(address, push)
+            self._tunnels.carry_out(kwargs.get("tunnel_type", ""), address, push)
 
     def fdb_add(self, context: Any, fdb_entries: Any) -> None:
         push = functools.partial(super().fdb_add, context)
-        self._tunnels.carry_out_entries(push, fdb_entries)
+        if self.enable_tunneling:
+            self._tunnels.carry_out_entries(push, fdb_entries)
 
     def fdb_remove(self, context: Any, fdb_entries: Any) -> None:
         push = functools.partial(super().fdb_remove, context)
-        self._tunnels.carry_out_entries(push, fdb_entries)
+        if self.enable_tunneling:
+            self._tunnels.carry_out_entries(push, fdb_entries)
 
     def add_fdb_flow(
         self, br: Any, port_info: Any, remote_ip: str, lvm: Any, ofport: int
@@ -119,7 +129,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self, br: Any, port_info: Any, remote_ip: str, lvm: Any, ofport: int
     ) -> None:
         self._entries.heard(lvm, port_info, ofport, is_there=False)
-        if port_info == constants.FLOODING_ENTRY:
+        if port_info == constants.FLOODING_ENTRY and ofport not in lvm.tun_ofports:
             stop_flooding(self, lvm, {ofport})
         super().del_fdb_flow(br, port_info, remote_ip, lvm, ofport)
 
@@ -155,6 +165,15 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._handling_restart = False
 
     def _reconfigure_physical_bridges(self, bridges: list[str]) -> Any:
+        """After a reconnect to OVSDB, Neutron takes every bridge for a new one."""
+        intact = {
+            br.br_name
+            for br in self.phys_brs.values()
+            if br.br_name in bridges and br.is_intact()
+        }
+        bridges = [
+            name for name in bridges if name in self.added_bridges or name not in intact
+        ]
         self._loop.guard(lambda: self._loop.bridges_made_anew(bridges))
         recreated = super()._reconfigure_physical_bridges(bridges)
         if recreated:
@@ -186,7 +205,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             again = functools.partial(
                 self.tunnel_update, self.context, tunnel_ip=address, tunnel_type=kind
             )
-            self._pushes.add(("tunnel", address), again)
+            self._pushes.add(("tunnel", kind, address), again)
         return must_retry
 
     def _agent_has_updates(self, polling_manager: Any) -> bool:

@@ -19,6 +19,7 @@ from neutron_ovs_fix.agent.recording import Recording
 from neutron_ovs_fix.core.ledger import Ledger
 from neutron_ovs_fix.core.reading import Row
 from neutron_ovs_fix.switch import fence
+from neutron_ovs_fix.switch.bridge import SwitchAway
 from neutron_ovs_fix.switch.replica import Replica
 from neutron_ovs_fix.switch.writer import Writer
 
@@ -73,6 +74,15 @@ class _Bridge(Recording):
 
 
 class PhysicalBridge(_Bridge, br_phys.OVSPhysicalBridge):
+    def is_intact(self) -> bool:
+        """Does it still have its patch port, and flows of this run?"""
+        with contextlib.suppress(SwitchAway):
+            return bool(
+                self.port_exists(compat.patch_ports(self.br_name)[1])
+                and self.flows.dump(f"table=0,cookie={self.default_cookie:#x}/-1")
+            )
+        return False
+
     def setup_default_table(self) -> None:
         """Neutron lets all pass here, and shuts the patch port only afterwards.
 

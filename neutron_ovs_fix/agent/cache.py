@@ -279,9 +279,8 @@ class Cache:
         """Have the port in the cache. This may wait for the server."""
         self._cache.get_resource_by_id("Port", port_id)
 
-    def ports_of_network(self, network_id: str) -> list[Any]:
-        """As the server has them now. This waits for it, and caches nothing."""
-        query = {"network_id": (network_id,)}
+    def ports_now(self, **query: tuple[str, ...]) -> list[Any]:
+        """As the server has them. This waits for it, and caches nothing."""
         return list(self.bulk_pull(self._context, "Port", filter_kwargs=query))
 
     # The worker

@@ -35,6 +35,10 @@ class Connections:
                 (vlan, port_id), functools.partial(flush, self._conntrack)
             )
 
+    def keep(self, port_id: str, vlan: int) -> None:
+        """The port runs again, so a flush that has failed must not be made up for."""
+        self._backlog.discard((vlan, port_id))
+
     def flush_vlan(self, vlan: int, then: Callable[[], None]) -> None:
         def flush(conntrack: Conntrack) -> None:
             conntrack.flush_zone(vlan)

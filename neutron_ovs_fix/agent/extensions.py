@@ -89,9 +89,12 @@ class Extensions:
         with policies.keeping(details) if policies else contextlib.nullcontext():
             self._manager.delete_port(context, details)
 
-    def reset(self, port_id: str) -> None:
-        """The port's row was replaced, and what extensions wrote into it is gone."""
-        self.delete_port(self._context, {"port_id": port_id})
+    def reset(self, details: Details, vif: Any) -> None:
+        """The port's row was replaced, and what extensions wrote into it is gone.
+
+        As with stock, the row in the details tells them that the port stays.
+        """
+        self.delete_port(self._context, {**details, "vif_port": vif})
 
     def forget(self, port_id: str) -> None:
         self._lost.discard(port_id)

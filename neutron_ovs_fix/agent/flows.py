@@ -39,6 +39,14 @@ class Flows:
         is_unwritten = self._filters and self._filters.groups.may_be_outdated
         return bool(is_unwritten) or self._writer.has_changes()
 
+    def has_deletes(self) -> bool:
+        """Is a flow that nobody wants any more perhaps still on the switch?"""
+        return self.has_changes() and any(
+            bridge.table.wide_deletes
+            or not all(change.desired for change in bridge.changes().values())
+            for bridge in self._writer.bridges.values()
+        )
+
     def is_waiting(self, owner: Owner) -> bool:
         """Has the switch failed to take flows that the owner asked for earlier?"""
         bridges = self._writer.bridges.values()

@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import weakref
-from typing import Any, Callable, Mapping, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 import netaddr
 from neutron_lib import constants
@@ -37,13 +37,12 @@ class _Entry(NamedTuple):
 class _Network:
     #: By MAC.
     entries: dict[Any, _Entry] = dataclasses.field(default_factory=dict)
-    #: Counts the changes, so that an answer never undoes a newer push.
-    version: int = 0
+    #: The tunnels that pushes have named since the server was asked.
+    news: set[int] = dataclasses.field(default_factory=set)
     #: The suspects of the last iteration, and those that the server was asked about.
     suspects: frozenset[Any] = frozenset()
     asked_about: frozenset[Any] = frozenset()
-    #: The version at which it was asked, and the ports that it has listed.
-    answer: tuple[int, list[Any]] | None = None
+    answer: list[Any] | None = None
 
 
 class Entries:
@@ -57,7 +56,7 @@ class Entries:
 
     def heard(self, mapping: Any, pair: Any, ofport: int, is_there: bool) -> None:
         network = self._networks.setdefault(mapping, _Network())
-        network.version += 1
+        network.news.add(ofport)
         if pair != constants.FLOODING_ENTRY:
             mac = netaddr.EUI(pair.mac_address).value
             pairs = network.entries.pop(mac, _Entry(0, frozenset())).pairs
@@ -69,7 +68,7 @@ class Entries:
     ) -> None:
         """Call this once an interval. A suspect must last from one call to the next."""
         own = {
-            netaddr.EUI(details["mac_address"]).value
+            netaddr.EUI(details["mac_address"]).value: port_id
             for port_id, details in seated.items()
             if cache.is_bound_here(port_id) and not is_migrating(cache.port(port_id))
         }
@@ -78,18 +77,15 @@ class Entries:
                 continue
             network = self._networks.setdefault(mapping, _Network())
             with pushes.pause() as is_paused:
-                if is_paused and network.answer:
+                if is_paused and network.answer is not None:
                     self._withdraw(mapping, network)
             entries = network.entries.copy()
-            suspects = frozenset(
-                [f"MAC {mac}" for mac in own & entries.keys()]
-                + sorted(map(str, self._idle(mapping, entries)))
-            )
+            guests = tuple(own[mac] for mac in own.keys() & entries.keys())
+            suspects = frozenset([*guests, *self._idle(mapping, entries)])
             if suspects == network.suspects != network.asked_about:
                 network.asked_about = suspects
                 if suspects:
-                    ask = functools.partial(cache.ports_of_network, network_id)
-                    job = functools.partial(_ask, network, ask)
+                    job = functools.partial(_ask, cache, network_id, network, guests)
                     self._backlog.add(("ports of", network_id), job)
             network.suspects = suspects
 
@@ -99,11 +95,8 @@ class Entries:
         return flooded - {entry.ofport for entry in entries.values()}
 
     def _withdraw(self, mapping: Any, network: _Network) -> None:
-        assert network.answer
-        (version, ports), network.answer = network.answer, None
-        if version != network.version:
-            network.asked_about = frozenset()
-            return
+        """An answer never undoes a newer push."""
+        ports, network.answer, news = network.answer or [], None, network.news.copy()
         agent, may_need_broadcasts = self._agent, not ports
         for port in ports:
             mac = netaddr.EUI(str(port.mac_address)).value
@@ -113,15 +106,27 @@ class Entries:
             elif hosts != {agent.conf.host}:
                 is_unnamed = port.status == "ACTIVE" and mac not in network.entries
                 may_need_broadcasts |= is_unnamed
-            elif entry := network.entries.get(mac):
+            elif (entry := network.entries.get(mac)) and entry.ofport in news:
+                network.asked_about = frozenset()
+            elif entry:
                 for pair in entry.pairs:
                     agent.del_fdb_flow(agent.tun_br, pair, None, mapping, entry.ofport)
         if not may_need_broadcasts:
             idle = self._idle(mapping, network.entries)
+            if idle & news:
+                network.asked_about = frozenset()
+            idle -= news
             tunnels.stop_flooding(agent, mapping, idle)
             for ofport in idle:
                 agent.cleanup_tunnel_port(agent.tun_br, ofport, mapping.network_type)
 
 
-def _ask(network: _Network, list_ports: Callable[[], list[Any]]) -> None:
-    network.answer = network.version, list_ports()
+def _ask(cache: Cache, network_id: str, network: _Network, guests: Any) -> None:
+    """All of a large network's ports cost the server much, and routers settle it."""
+    network.news = set()
+    ports = cache.ports_now(network_id=(network_id,), device_owner=_ON_MANY_HOSTS)
+    if not ports:
+        ports = cache.ports_now(network_id=(network_id,))
+    elif guests:
+        ports += cache.ports_now(id=guests)
+    network.answer = ports

@@ -168,6 +168,8 @@ class Loop:
 
     def _look_for_damage(self, reading: Reading) -> None:
         upkeep, now = self._upkeep, self._began_at
+        if self._reconciler.neutron.flows.has_changes():
+            self._reconciler.neutron.flows.commit()
         found = upkeep.safeguard.check(now)
         while upkeep.healer and upkeep.healer.contested:
             owner, pause = upkeep.healer.contested.popleft()
@@ -266,8 +268,8 @@ class Loop:
 
     def _keep_flows_up(self) -> None:
         reconciler, upkeep, now = self._reconciler, self._upkeep, self._clock()
-        if reconciler.neutron.flows.has_changes():
-            reconciler.neutron.flows.commit()
+        if not reconciler.neutron.flows.has_deletes():
+            reconciler.neutron.vlans.drain()
         if upkeep.healer:
             upkeep.healer.run_if_due()
         is_swept = reconciler.sweep.stage is Stage.DONE

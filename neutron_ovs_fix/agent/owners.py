@@ -15,6 +15,14 @@ def extension_of(port_id: str) -> Owner:
     return Owner("an extension for port", port_id)
 
 
+def extension_on(bridge: str) -> Owner:
+    return Owner("an extension on bridge", bridge)
+
+
+def is_extension(owner: Owner) -> bool:
+    return owner in (extension_of(owner.name), extension_on(owner.name))
+
+
 def filter_of(port_id: str) -> Owner:
     return Owner("the filter of port", port_id, is_whole=True)
 

@@ -15,8 +15,10 @@ from typing import Any, Callable, NamedTuple, Sequence
 
 from oslo_log import log as logging
 
+from neutron_ovs_fix.agent import owners
 from neutron_ovs_fix.flows import commands, messages
 from neutron_ovs_fix.flows.commands import Entry, Selector
+from neutron_ovs_fix.flows.table import Owner
 from neutron_ovs_fix.switch.bridge import SwitchAway
 from neutron_ovs_fix.switch.writer import Writer
 
@@ -178,11 +180,17 @@ class Recording:
                 return False
             return self.defers_deletes or not any(map(table.select, request.deletes))
 
+    @property
+    def _owner(self) -> Owner:
+        own = owners.extension_on(self.br_name) if self._is_clone else self.flows.owner
+        return self._writer.owner or own
+
     def _leave_to_the_writer(self, request: _Request) -> None:
         for selector in request.deletes:
             self._writer.delete(self.flows, selector)
         for entry in request.adds:
-            self._writer.add(self.flows, entry)
+            with self.flows.lock:
+                self.flows.table.add(entry, self._owner)
 
     def _try_again_later(self, request: _Request) -> None:
         table = self.flows.table
@@ -217,7 +225,7 @@ class Recording:
             table.deleted(selector)
         for entry in request.adds:
             if entry.is_understood:
-                table.added(entry, self._writer.owner or self.flows.owner)
+                table.added(entry, self._owner)
         if request.groups:
             table.forget([c.entry.key for c in table if _uses(c.entry, request.groups)])
 

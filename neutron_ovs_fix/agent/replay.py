@@ -16,6 +16,7 @@ from oslo_log import log as logging
 from neutron_ovs_fix.agent.cache import Details
 from neutron_ovs_fix.agent.compat import CONSTANTS, other_restart_listeners, patch_ports
 from neutron_ovs_fix.agent.extensions import Extensions
+from neutron_ovs_fix.agent.owners import is_extension
 from neutron_ovs_fix.agent.status import Reporter
 from neutron_ovs_fix.core.ledger import Ledger, Need
 from neutron_ovs_fix.flows.commands import Selector, read_entry
@@ -90,7 +91,7 @@ class Replay:
                 if bridge is integration:
                     bridge.table.confirm(entry.key for entry in canary)
         self._writer.commit()
-        if waiting := self._writer.waiting_owners():
+        if waiting := [o for o in self._writer.waiting_owners() if not is_extension(o)]:
             raise SwitchAway(f"the switch has not taken those of {min(waiting)}")
         return None
 

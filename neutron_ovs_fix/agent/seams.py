@@ -110,7 +110,7 @@ OPTIONAL = {
 
 #: The attributes that we read or replace, by the path from the agent to their owner.
 ATTRIBUTES = {
-    "": "_local_vlan_hints activated_bindings agent_id "
+    "": "_local_vlan_hints activated_bindings added_bridges agent_id "
     "agent_state ancillary_brs available_local_vlans "
     "bridge_mappings context deactivated_bindings deleted_ports enable_tunneling "
     "ext_manager int_br_device_count int_ofports l2_pop local_ip patch_int_ofport "

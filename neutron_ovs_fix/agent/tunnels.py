@@ -34,10 +34,10 @@ class Tunnels:
         #: For each local VLAN, the tunnels that this run was told to flood to.
         self._flooded: dict[int, set[int]] | None = collections.defaultdict(set)
 
-    def carry_out(self, address: str, push: Callable[[], None]) -> None:
+    def carry_out(self, kind: str, address: str, push: Callable[[], None]) -> None:
         """Carry out a push about one host's tunnel, now or when that succeeds."""
         job = functools.partial(self._carry_out, address, push)
-        self._backlog.run(("tunnel", address), job)
+        self._backlog.run(("tunnel", kind, address), job)
 
     def carry_out_entries(self, push: Callable[[Any], None], entries: Any) -> None:
         """After a failure each entry is tried alone, until a newer one replaces it."""
@@ -153,7 +153,8 @@ def stop_flooding(agent: Any, mapping: Any, ofports: set[int]) -> None:
     if before.isdisjoint(ofports):
         return
     mapping.tun_ofports -= ofports
-    if rest := sorted(before - ofports):
+    # A push on another thread may add to Neutron's own set until the flow is made.
+    if rest := (agent.l2_pop and mapping.tun_ofports) or sorted(before - ofports):
         agent.tun_br.install_flood_to_tun(mapping.vlan, mapping.segmentation_id, rest)
     else:
         agent.tun_br.delete_flood_to_tun(mapping.vlan)

@@ -6,7 +6,8 @@ That number passes through three stages on its way back to Neutron's pool:
 in use    A port of the network is wired or parked. All its flows are there.
 reserved  Its last row has gone, and the flows with it. But a port is still bound to
           this host, and if that returns, the network gets the same number again.
-flushing  No such port is left. The number is free once its connections are gone.
+flushing  No such port is left. The number is free once its flows and its
+          connections are known to be gone.
 """
 
 from __future__ import annotations
@@ -56,6 +57,7 @@ class Vlans:
         #: The ports that have a placeholder, with Neutron's mapping that it is in.
         self._parked: dict[str, tuple[Any, str]] = {}
         self._provisioned: set[int] = set()
+        self._draining: list[int] = []
 
     def adopt(self, rows: Mapping[str, Tagging], live: Iterable[Tagging]) -> None:
         """Reserve the VLANs of an earlier run's parked ports. `rows` is by port id.
@@ -79,7 +81,13 @@ class Vlans:
         return free
 
     def give_back(self, vlan: int) -> None:
-        self._connections.flush_vlan(vlan, then=functools.partial(self._free.add, vlan))
+        self._draining.append(vlan)
+
+    def drain(self) -> None:
+        """Call this only when the switch has confirmed every delete."""
+        while self._draining:
+            vlan = self._draining.pop()
+            self._connections.flush_vlan(vlan, functools.partial(self._free.add, vlan))
 
     # Wiring
 
@@ -139,6 +147,7 @@ class Vlans:
             str(link_local),
         )
         self._tenants[port_id] = _Tenant(details["network_id"], mapping.vlan, addresses)
+        self._connections.keep(port_id, mapping.vlan)
         self.let_go(port_id)
 
     def vlan_of(self, port_id: str) -> int | None:

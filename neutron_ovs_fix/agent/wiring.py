@@ -260,7 +260,8 @@ class Wiring:
         port = self._ledger.ports[port_id]
         if port.seat and port.row and port.seat.uuid != port.row.uuid:
             with self._failures.catching(port_id):
-                self._neutron.extensions.reset(port_id)
+                vif = self._bridge.get_vif_port_by_id(port_id)
+                self._neutron.extensions.reset(details, vif)
         if port.need > Need.UPDATE or not port.wired:
             # Only a mere update of a migrating port goes unreported.
             details = {**details, "migrating_to": None}

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+import netaddr
+
 from neutron_ovs_fix.flows.commands import Entry, Selector, entry
 
 _ADD, _MODIFY_STRICT, _DELETE, _DELETE_STRICT = 0, 2, 3, 4
@@ -28,6 +30,12 @@ _NAMES = {
     "ipv6_nd_sll": "nd_sll",
     "ipv6_nd_tll": "nd_tll",
     "tunnel_id": "tun_id",
+}
+#: The types of address, by the start of a field's name and its width.
+_FORMS: dict[tuple[str, int], Callable[[int], object]] = {
+    ("eth_", 48): netaddr.EUI,
+    ("ipv4", 32): netaddr.IPAddress,
+    ("ipv6", 128): lambda number: netaddr.IPAddress(number, 6),
 }
 
 
@@ -155,6 +163,14 @@ def _target(spec: Any) -> str:
     return _bits(spec.dst[0], spec.dst[1], spec.n_bits)
 
 
+def _learnt_match(spec: Any) -> str:
+    """ovs-ofctl reads the value of a whole field only in that field's own form."""
+    name, value = spec.dst[0], _source(spec)
+    if isinstance(spec.src, int) and (form := _FORMS.get((name[:4], spec.n_bits))):
+        value = _value(form(spec.src))
+    return f"{_target(spec)}={value}"
+
+
 _PARTS: dict[str, Callable[[Any], str]] = {
     "OFPInstructionActions": _applied,
     "OFPInstructionGotoTable": lambda part: f"goto_table:{part.table_id}",
@@ -169,7 +185,7 @@ _PARTS: dict[str, Callable[[Any], str]] = {
     "NXActionResubmit": _resubmit,
     "NXActionResubmitTable": _resubmit,
     "NXActionLearn": _learn,
-    "NXFlowSpecMatch": lambda spec: f"{_target(spec)}={_source(spec)}",
+    "NXFlowSpecMatch": _learnt_match,
     "NXFlowSpecLoad": lambda spec: f"load:{_source(spec)}->{_target(spec)}",
     "NXFlowSpecOutput": lambda spec: f"output:{_source(spec)}",
 }

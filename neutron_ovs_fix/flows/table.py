@@ -108,9 +108,6 @@ class Table:
         claims = self._table_of(key).get(key)
         return claims[-1] if claims else None
 
-    def has_flows_in(self, table: int) -> bool:
-        return bool(self._claims.get(table))
-
     def entries_of(self, owner: Owner) -> list[Entry]:
         return [
             claim.entry

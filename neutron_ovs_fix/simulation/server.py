@@ -213,6 +213,7 @@ class Server:
             "security_group_id": lambda rule: [rule.group],
             "remote_address_group_id": lambda rule: [rule.remote_address_group],
             "security_group_ids": lambda port: port.groups,
+            "device_owner": lambda port: [port.device_owner],
         }
         return [
             resource.on_the_wire()

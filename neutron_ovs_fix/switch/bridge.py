@@ -1,7 +1,7 @@
 """Make one bridge's flows equal to its table, with one ordered bundle.
 
 A bundle is atomic, so no packet meets a filter that is half old and half new. What the
-switch does not confirm stays pending, and is tried again every interval.
+switch does not confirm stays pending, and is tried again.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import threading
 from typing import Callable, Iterable, Optional, Sequence, Tuple
 
 from neutron_ovs_fix.core.batches import isolate
-from neutron_ovs_fix.core.ledger import SLOW_RETRY_INTERVALS
+from neutron_ovs_fix.core.ledger import QUICK_TRIES, Retry
 from neutron_ovs_fix.flows.commands import Entry, Selector
 from neutron_ovs_fix.flows.table import Change, Claim, Owner, Table
 
@@ -24,6 +24,8 @@ Ofctl = Callable[[str, Sequence[str], Optional[str]], Optional[str]]
 _VERSION = ("-O", "OpenFlow13")
 #: Whether the changes replace or delete installed flows, and whose they are.
 _Part = Tuple[bool, Owner]
+#: Enough failed bundles to find one culprit among all owners. The loop waits for each.
+_SEARCH = 16
 
 
 class SwitchAway(RuntimeError):
@@ -54,8 +56,8 @@ class Bridge:
         self.is_away = False
         #: What was desired at each key when the switch refused it.
         self._refused: dict[str, Claim | None] = {}
-        self._refused_wide_deletes = 0
-        self._retry_at = 0.0
+        self._refused_deletes: list[Selector] = []
+        self._retry = Retry()
 
     def send(self, lines: Sequence[str]) -> bool:
         """True if the switch has taken the whole bundle."""
@@ -89,16 +91,16 @@ class Bridge:
 
     @property
     def is_failing(self) -> bool:
-        return self.is_away or bool(self._refused)
+        return self.is_away or bool(self._refused or self._refused_deletes)
 
     def start_afresh(self) -> None:
         """The switch has restarted, so earlier failures say nothing about it."""
-        self.is_away, self._refused = False, {}
+        self.is_away, self._refused, self._refused_deletes = False, {}, []
 
     def commit(self) -> None:
         with self.lock:
             messages, self.messages = self.messages, []
-            is_due = self._retry_at <= self._clock()
+            is_due = self._retry.at <= self._clock()
             try:
                 if is_due or not self.is_away:
                     self._write_pending(is_due)
@@ -106,13 +108,18 @@ class Bridge:
             except SwitchAway as error:
                 if not self.is_away:
                     LOG.warning("Flows wait for their bridge: %s", error)
-                self.is_away, self._retry_at = True, self._clock() + self._interval
+                self.is_away, self._retry = (
+                    True,
+                    Retry(at=self._clock() + self._interval),
+                )
             if self.is_away:
                 self._send_messages(messages)
 
     def _write_pending(self, is_due: bool) -> None:
         """What was refused goes by itself, so that it holds nothing else up."""
-        for selector in self.table.wide_deletes:
+        held = () if is_due else self._refused_deletes
+        deletes = [s for s in self.table.wide_deletes if s not in held]
+        for selector in deletes:
             self.table.uninstall(selector)
         changes = self.changes()
         self._refused = {
@@ -121,30 +128,32 @@ class Bridge:
             if key in changes and changes[key].desired == claim
         }
         refused = {key: changes.pop(key) for key in self._refused}
-        self._write(changes, self.table.wide_deletes)
-        if is_due and self._refused:
+        self._write(changes, deletes)
+        if is_due:
             self._write(refused, [])
-            self._retry_at = self._clock() + self._interval
+        self._refused = {
+            k: c for k, c in self._refused.items() if self.table.is_pending(k)
+        }
+        if not self._refused and not self.table.wide_deletes:
+            self._retry, self._refused_deletes = Retry(), []
+        elif is_due:
+            self._retry.failed(self._clock(), self._interval, slowest=QUICK_TRIES)
 
-    def _write(self, changes: dict[str, Change], wide_deletes: list[Selector]) -> None:
-        lines = [selector.delete_line() for selector in wide_deletes]
+    def _write(self, changes: dict[str, Change], deletes: list[Selector]) -> None:
+        lines = [selector.delete_line() for selector in deletes]
         lines += _lines(changes.values())
         if not lines or self.send(lines):
-            wide_deletes.clear()
             self.table.confirm(changes)
-            return
-        self.table.failed(change.entry for change in changes.values())
-        self.ask("dump-aggregate")
-        self._write_wide_deletes(wide_deletes)
-        self._write_in_parts(changes)
-
-    def _write_wide_deletes(self, selectors: list[Selector]) -> None:
-        """One that the switch cannot read must not spoil every bundle for ever."""
-        selectors[:] = [s for s in selectors if not self.accepts([s.delete_line()])]
-        self._refused_wide_deletes = self._refused_wide_deletes + 1 if selectors else 0
-        if self._refused_wide_deletes > SLOW_RETRY_INTERVALS:
-            LOG.error("%s keeps refusing to delete %s", self.name, selectors)
-            selectors.clear()
+        else:
+            self.table.failed(change.entry for change in changes.values())
+            self.ask("dump-aggregate")
+            deletes = [s for s in deletes if self.accepts([s.delete_line()])]
+            self._write_in_parts(changes)
+            self._refused_deletes = [
+                s for s in self.table.wide_deletes if s not in deletes
+            ]
+        for selector in deletes:
+            self.table.wide_deletes.remove(selector)
 
     def _write_in_parts(self, changes: dict[str, Change]) -> None:
         """Find whose flows are refused, and write those of all the others.
@@ -159,9 +168,34 @@ class Bridge:
             else:
                 never_confirmed.append(key)
 
-        def send(parts: Sequence[_Part]) -> None:
-            keys = [key for part in parts for key in keys_of[part]]
-            if not self.accepts(_lines(map(changes.__getitem__, keys))):
+        # New flows go in before old ones go out, so that nothing is open in between.
+        for takes_away in False, True:
+            parts = sorted(part for part in keys_of if part[0] == takes_away)
+            # Each try begins elsewhere, since a search may not get to all the parts.
+            start = self._retry.failures * len(parts) // QUICK_TRIES % (len(parts) or 1)
+            for part in self._search(parts[start:] + parts[:start], keys_of, changes):
+                if not self._refused.keys() >= set(keys_of[part]):
+                    LOG.error("%s has rejected the flows of %s", self.name, part[1])
+                self._refused.update((k, changes[k].desired) for k in keys_of[part])
+        # If the switch could not read a flow, it cannot read its delete either.
+        self.accepts(_lines(map(changes.__getitem__, never_confirmed)))
+        self.table.confirm(never_confirmed)
+
+    def _search(
+        self,
+        parts: list[_Part],
+        keys_of: dict[_Part, list[str]],
+        changes: dict[str, Change],
+    ) -> Iterable[_Part]:
+        """Write these parts. Returns those that the switch has not taken."""
+        failures = 0
+
+        def send(some: Sequence[_Part]) -> None:
+            nonlocal failures
+            keys = [key for part in some for key in keys_of[part]]
+            lines = _lines(map(changes.__getitem__, keys))
+            if failures > _SEARCH or not self.accepts(lines):
+                failures += 1
                 raise _Refused
             self.table.confirm(keys)
 
@@ -169,14 +203,7 @@ class Bridge:
             if not isinstance(error, _Refused):
                 raise error
 
-        # New flows go in before old ones go out, so that nothing is open in between.
-        for part in isolate(sorted(keys_of), send, unless_refused):
-            if not self._refused.keys() >= set(keys_of[part]):
-                LOG.error("%s has rejected the flows of %s", self.name, part[1])
-            self._refused.update((key, changes[key].desired) for key in keys_of[part])
-        # If the switch could not read a flow, it cannot read its delete either.
-        self.accepts(_lines(map(changes.__getitem__, never_confirmed)))
-        self.table.confirm(never_confirmed)
+        return isolate(parts, send, unless_refused)
 
     def _send_messages(
         self, messages: list[tuple[Entry | Selector, Callable[[], object]]]

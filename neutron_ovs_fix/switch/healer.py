@@ -60,13 +60,13 @@ class Healer:
 
     def _run(self) -> None:
         for bridge, watch in self._watches.items():
-            if watch.take(self.clock()):
+            if watch.take(began := self.clock()):
                 try:
                     self._heal(bridge)
                 except SwitchAway:
                     watch.failed(self.clock())
                 else:
-                    watch.succeeded()
+                    watch.succeeded(began, self.clock())
         self.afterwards()
 
     def _heal(self, bridge: Bridge) -> None:

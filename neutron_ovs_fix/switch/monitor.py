@@ -7,6 +7,7 @@ record, and only says when a comparison is worth its cost.
 from __future__ import annotations
 
 import logging
+import time
 from typing import Any, Callable
 
 from neutron_ovs_fix import background
@@ -35,11 +36,20 @@ class Monitor:
         try:
             with self._spawn(command) as process:
                 self.is_listening = b"FLOW_MONITOR" in process.stdout.readline()
-                for line in process.stderr:
-                    # The switch itself adds and removes the flows that expire.
-                    if line.startswith(b" event=") and b"_timeout=" not in line:
-                        self.changes += 1
+                self._count(process.stderr)
         except OSError as error:
             LOG.debug("Cannot run %s: %s", command, error)
         finally:
             self.ended = True
+
+    def _count(self, pipe: Any) -> None:
+        """eventlet's pipe has no buffer, and would be read a byte at a time."""
+        read, rest = getattr(pipe, "read1", pipe.read), b""
+        while chunk := read(1 << 16):
+            *lines, rest = (rest + chunk).split(b"\n")
+            # The switch itself adds and removes the flows that expire.
+            self.changes += sum(
+                line.startswith(b" event=") and b"_timeout=" not in line
+                for line in lines
+            )
+            time.sleep(0)

@@ -15,6 +15,9 @@ from neutron_ovs_fix.switch.bridge import Bridge
 
 LOG = logging.getLogger(__name__)
 
+#: Between comparisons in a row, the switch rests this many times as long as one took.
+_REST = 4
+
 
 class Watch:
     """The loop calls poll(), and the thread that compares calls the other methods."""
@@ -86,8 +89,10 @@ class Watch:
             self._due = math.inf
         return is_due
 
-    def succeeded(self) -> None:
-        self._comparisons = Retry()
+    def succeeded(self, began: float, now: float) -> None:
+        """A program that keeps writing its own flows must not keep the switch busy."""
+        is_in_a_row = began < self._comparisons.at + 2 * self._interval
+        self._comparisons = Retry(at=now + is_in_a_row * _REST * (now - began))
 
     def failed(self, now: float) -> None:
         self._comparisons.failed(now, self._interval, slowest=QUICK_TRIES)

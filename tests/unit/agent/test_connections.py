@@ -201,3 +201,16 @@ def test_a_host_on_which_no_flush_succeeds_does_not_run_out_of_vlans(host, monke
     host.agent.available_local_vlans.clear()
     running(host, 6, "blue")
     assert host.dark() == set()
+
+
+def test_a_failed_flush_is_not_made_up_for_once_the_guest_runs_again(host, monkeypatch):
+    running(host, 4)
+    row = running(host, 5)
+    with monkeypatch.context() as patch:
+        patch.setattr("neutron.agent.linux.utils.execute", lambda *_a, **_kw: 1 / 0)
+        update(host, row, bindings=UNBOUND)
+        host.settle(20)
+        update(host, row, bindings=[Binding(host.NAME)])
+        host.settle(4)
+    host.settle(70)
+    assert flushes(host) == set()

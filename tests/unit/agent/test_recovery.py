@@ -16,6 +16,7 @@ from tests.unit.agent.steps import (
     id_of,
     running,
     set_ofport,
+    statuses,
 )
 
 
@@ -207,3 +208,11 @@ def test_a_recovery_whose_fence_fails_opens_nothing_and_is_finished_later(
         host.settle(6)
         assert not host.table.has(table=0)
     assert_sound(host)
+
+
+def test_a_reconnect_to_the_database_wires_no_port_again(host):
+    row = running(host, 5)
+    host.server.reports.clear()
+    host.ovsdb.idl.new_bridges.append("br-phys")
+    assert_sound(host)
+    assert statuses(host, row) == []

@@ -12,6 +12,7 @@ from neutron_ovs_fix.simulation.resources import Binding
 from tests.unit.agent.steps import (
     ELSEWHERE,
     admitted,
+    after_each_bundle,
     assert_sound,
     group_of_its_own,
     id_of,
@@ -96,7 +97,7 @@ def test_a_running_guest_that_lacks_only_a_new_members_flow_runs_on(host):
     assert_sound(host)
     assert "DOWN" not in statuses(host, row)
     host.table.rejected.clear()
-    host.settle(4)
+    host.settle(12)
     assert f"{MEMBER}/32" in admitted(host, 5)
 
 
@@ -220,3 +221,45 @@ def test_another_threads_flow_does_not_commit_half_of_the_loops_batch(
     assert_sound(host)
     assert had_rules == [True]
     assert host.table.has(table=9)
+
+
+def test_a_rule_that_is_refused_for_every_port_costs_few_runs(host):
+    group = host.server.create_group()
+    for ofport in range(5, 45):
+        plug(host, ofport, host.new_port(groups=(group,)))
+    host.settle()
+    host.table.rejected.add("tcp_dst=0x0016")
+    host.server.add_rule(group, 22)
+    host.settle()
+    runs = []
+    after_each_bundle(host.table, lambda: runs.append(1))
+    host.settle(20)
+    assert len(runs) < 100
+    host.table.rejected.clear()
+    assert_sound(host)
+    assert host.table.has(reg5=44, tcp_dst="0x0016")
+
+
+def test_a_vlan_is_not_free_while_its_flows_cannot_be_deleted(host):
+    host.server.network("blue", "vlan")
+    row, physical = running(host, 5, "blue"), host.tables["br-phys"]
+    vlan, run = row.column("tag"), physical.run_ofctl
+    physical.run_ofctl = lambda cmd, *a: None if cmd == "add-flows" else run(cmd, *a)
+    unplug(host, row)
+    host.server.delete_port(id_of(row))
+    host.settle()
+    assert vlan not in host.agent.available_local_vlans
+    del physical.run_ofctl
+    assert_sound(host)
+    assert vlan in host.agent.available_local_vlans
+
+
+def test_an_extensions_invalid_flow_does_not_prevent_a_replay(host, caplog):
+    caplog.set_level("INFO")
+    host.table.rejected.add("group:9")
+    bridge = ovs_agent_extension_api.OVSCookieBridge(host.agent.int_br)
+    bridge.add_flow(table=9, actions="group:9")
+    running(host, 5)
+    host.restart_ovs()
+    assert_sound(host)
+    assert "Replayed" in caplog.text

@@ -152,3 +152,11 @@ def test_a_file_that_still_sets_flow_table_starts(bare_host, tmp_path):
     running(bare_host, 5)
     bare_host.table.run_ofctl("del-flows", ["reg5=5"])
     assert_sound(bare_host)
+
+
+def test_a_network_that_has_no_port_here_is_not_asked_about(host):
+    calls = []
+    host.server.before_call = calls.append
+    host.agent.network_update(None, network={"id": "deleted meanwhile"})
+    host.settle()
+    assert calls == []

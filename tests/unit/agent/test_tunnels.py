@@ -19,9 +19,9 @@ from tests.unit.agent.steps import (
 SOURCE = "192.0.2.9"
 
 
-def tell(host, port, *pairs):
+def tell(host, port, *pairs, address=SOURCE):
     segment = {"network_type": "vxlan", "segment_id": port.network.segmentation_id}
-    entries = {port.network.id: {**segment, "ports": {SOURCE: list(pairs)}}}
+    entries = {port.network.id: {**segment, "ports": {address: list(pairs)}}}
     host.agent.add_fdb_entries(None, fdb_entries=entries)
 
 
@@ -35,9 +35,7 @@ def arrived(host):
     row = running(host, 5, bindings=[Binding(HERE), Binding(ELSEWHERE, "INACTIVE")])
     # The simulated server names one more host for every network.
     port = host.server.ports[id_of(row)]
-    segment = {"network_type": "vxlan", "segment_id": port.network.segmentation_id}
-    ports = {REMOTE_ENDPOINT: [["fa:16:3e:99:00:02", "198.18.7.2"]]}
-    host.agent.add_fdb_entries(None, {port.network.id: {**segment, "ports": ports}})
+    tell(host, port, ["fa:16:3e:99:00:02", "198.18.7.2"], address=REMOTE_ENDPOINT)
     host.settle()
     return row, port
 
@@ -121,3 +119,28 @@ def test_another_programs_tunnel_with_neutrons_name_stays(host, sign):
     host.start_agent()
     host.settle()
     assert has_tunnel(host, SOURCE)
+
+
+def test_a_host_without_tunnels_ignores_the_entries(bare_host, configure, caplog):
+    configure("AGENT", "tunnel_types", [])
+    bare_host.server.network("blue", "vlan")
+    bare_host.start_agent(Agent)
+    tell(bare_host, bare_host.server.ports[bare_host.new_port()], FLOODING)
+    bare_host.settle()
+    assert "again" not in caplog.text
+
+
+def test_a_busy_network_with_routers_is_asked_about_once(host, arrived):
+    _row, port = arrived
+    host.new_port(
+        bindings=[Binding(ELSEWHERE)],
+        device_owner="network:router_interface_distributed",
+    )
+    tell(host, port, FLOODING)
+    calls = []
+    host.server.before_call = calls.append
+    for number in range(20):
+        pair = [f"fa:16:3e:99:01:{number:02x}", f"198.18.8.{number}"]
+        tell(host, port, pair, address=REMOTE_ENDPOINT)
+        host.settle(2)
+    assert calls.count("bulk_pull") == 1

@@ -10,7 +10,9 @@ from tests.unit.agent.steps import (
     HERE,
     assert_sound,
     id_of,
+    plug,
     running,
+    unplug,
     update,
 )
 
@@ -67,3 +69,13 @@ def test_an_extension_hears_when_its_port_becomes_active(bare_host):
     take_report(id_of(row), "ACTIVE")
     host.settle(4)
     assert [port["port_id"] for port in details] == [id_of(row)]
+
+
+def test_an_extension_can_tell_a_replaced_row_from_a_departure(host):
+    """FWaaS keeps a port's rules if it is given the row."""
+    row, deleted = running(host, 5), []
+    host.extensions.delete_port = lambda _context, port: deleted.append(port)
+    unplug(host, row)
+    plug(host, 5, id_of(row))
+    host.settle()
+    assert ["vif_port" in port for port in deleted] == [True]

@@ -1,0 +1,29 @@
+import io
+from types import SimpleNamespace
+from unittest import mock
+
+from neutron_ovs_fix import background
+from neutron_ovs_fix.switch.monitor import Monitor
+
+#: As Open vSwitch 3.1 prints them.
+EVENTS = b"""NXST_FLOW_MONITOR reply (xid=0x0):
+ event=ADDED table=3 cookie=0x1 ip,nw_proto=2 actions=resubmit(,4)
+ event=ADDED table=5 hard_timeout=1 cookie=0
+ event=DELETED reason=delete table=6 cookie=0 ip
+"""
+
+
+def test_a_flood_of_changes_is_counted_in_few_reads_of_a_pipe_without_a_buffer(
+    monkeypatch,
+):
+    monkeypatch.setattr(background, "start", lambda function: function())
+    pipe = SimpleNamespace(read=mock.Mock(wraps=io.BytesIO(EVENTS * 10_000).read))
+    process = mock.MagicMock(stdout=io.BytesIO(EVENTS), stderr=pipe)
+    process.__enter__.return_value = process
+    monitor = Monitor("br-int", lambda _command: process)
+    assert (monitor.changes, monitor.is_listening, monitor.ended) == (
+        20_000,
+        True,
+        True,
+    )
+    assert pipe.read.call_count < 100
