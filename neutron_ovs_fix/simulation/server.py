@@ -210,6 +210,7 @@ class Server:
         }
         readers: dict[str, Callable[[Any], Any]] = {
             "id": lambda resource: [resource.id],
+            "network_id": lambda port: [port.network.id],
             "security_group_id": lambda rule: [rule.group],
             "remote_address_group_id": lambda rule: [rule.remote_address_group],
             "security_group_ids": lambda port: port.groups,

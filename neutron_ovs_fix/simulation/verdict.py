@@ -140,7 +140,7 @@ class Verdict:
         """Tag 4095 alone is no fence, and the firewall's flows ignore any tag."""
         columns = [row.column(name) for name in ("tag", "vlan_mode", "trunks")]
         return self._drops(row) or (
-            columns == [DEAD_VLAN, "trunk", DEAD_VLAN]
+            columns in ([DEAD_VLAN, "trunk", DEAD_VLAN], [[], [], DEAD_VLAN])
             and not self._table.has(table=_FIREWALL_ENTRY, in_port=row.ofport[0])
         )
 

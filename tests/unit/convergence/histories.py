@@ -192,6 +192,14 @@ def policy_changes(world):
     world.update("db", qos_policy=POLICY)
 
 
+@history(FLOWS)
+def flows_are_deleted_by_hand(world):
+    yield
+    world.delete_flows("web", "br-int", "table=60,in_port=1")
+    world.rest()
+    world.delete_flows("web", "br-tun", "table=22")
+
+
 @history(*BOTH)
 def switch_restarts(world):
     old = world.admit("web", OTHER)

@@ -47,6 +47,11 @@ class Judge:
         """The history does something to these guests, so they may go dark."""
         self._disturbed.update(names)
 
+    def note_damage(self):
+        """Somebody has altered the flows. The agent has the usual time to notice."""
+        for pair in Probes(self._host, self._ports).arrivals() - self._may:
+            self._forbidden_at[pair] = self._host.clock.now
+
     def note_step(self):
         if not self._is_watching:
             return
@@ -79,7 +84,7 @@ class Judge:
         if not self._is_watching:
             return
         host = self._host
-        key = "arrivals", state.fingerprint(host)
+        key = "arrivals", state.fingerprint(host), len(self._ports)
         if key not in MEMO:
             MEMO[key] = Probes(host, self._ports).arrivals()
         self._arrivals = MEMO[key]

@@ -22,7 +22,7 @@ from neutron_lib import exceptions
 from oslo_config import cfg
 from ovsdbapp import exceptions as ovsdb_exceptions
 
-from neutron_ovs_fix.simulation import patches, wording
+from neutron_ovs_fix.simulation import openflow, patches, wording
 from neutron_ovs_fix.simulation.host import Host
 from tests.unit.convergence.cloud import Cloud
 from tests.unit.convergence.netfilter import Netfilter, Refused
@@ -171,6 +171,10 @@ class Machine(Host):
         database = Database(ovs_lib.BaseOVS().ovsdb, self)
         _patch("neutron.agent.common.ovs_lib.OVSBridge.run_ofctl", ofctl)
         _patch(f"{patches.BRIDGE}._send_msg", send)
+        _patch(
+            "neutron_ovs_fix.switch.monitor.Monitor",
+            lambda bridge, _spawn: MonitorRun(self, bridge),
+        )
         _patch("neutron.agent.ovsdb.impl_idl.api_factory", lambda: database)
 
     # conntrack, iptables and ipset
@@ -279,6 +283,30 @@ def _describe(bridge, message):
     verb = "add" if message.command == 0 else "delete"
     detail = f"table={message.table_id},{wording.match(message.match)}"
     return Call("openflow", f"{verb} {bridge}", detail)
+
+
+class MonitorRun:
+    """A run of `ovs-ofctl monitor`, which takes a moment to start, and may fail to."""
+
+    def __init__(self, machine, bridge):
+        self._state = SimpleNamespace(is_listening=False, ended=False, changes=0)
+        call = Call("program", f"ovs-ofctl monitor {bridge}", writes=False)
+
+        def listen():
+            if not machine.has_switch:
+                raise Failed(timed_out=False)
+            self._state = openflow.Monitor(machine.tables[bridge])
+
+        def run():
+            try:
+                machine.seam.call(call, listen)
+            except Failed:
+                self._state.ended = True
+
+        machine.threads.spawn("worker", run)
+
+    def __getattr__(self, name):
+        return getattr(self._state, name)
 
 
 class Database:

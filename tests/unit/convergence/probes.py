@@ -55,6 +55,8 @@ class Probes:
                 yield Probe(router, "member", guest, kind, SERVICE)
                 yield Probe(router, "outsider", guest, kind, SERVICE)
                 yield Probe(guest, guest, router, kind, SERVICE)
+                if "guest" in self._ports and guest != "guest":
+                    yield Probe(router, "guest", guest, kind, SERVICE)
             yield Probe(router, "member", guest, "IPv4", OTHER)
             yield Probe(guest, guest, router, "IPv4", OTHER)
             yield Probe(guest, "member", router, "IPv4", SERVICE)

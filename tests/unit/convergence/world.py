@@ -166,6 +166,8 @@ class World:
     def connect_database(self, is_connected):
         LOG.info("step: OVSDB is %s", "back" if is_connected else "away")
         self.host.ovsdb.connected = is_connected
+        if is_connected:  # The replica announces every row as new.
+            self.host.ovsdb.idl.new_bridges.append("br-phys")
         self.host.seam.disturb(0)
 
     def remake_physical_bridge(self):
@@ -177,6 +179,12 @@ class World:
                 self.host.deliver(self.host.ovsdb.delete(row))
         self._add_nic()
         self.host.recreate_physical_bridge()
+
+    def delete_flows(self, name, bridge, match):
+        LOG.info("step: somebody deletes the flows of %s with %s", bridge, match)
+        self.judge.disturb(name)
+        self.host.tables[bridge].run_ofctl("del-flows", [match])
+        self.judge.note_damage()
 
     def _add_nic(self):
         self.host.ovsdb.insert(Row("nic", probes.NIC, [1], {}, "br-phys"))
