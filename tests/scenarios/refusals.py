@@ -43,7 +43,7 @@ def restart_while_rules_cannot_be_read(trial):
     restart_while_the_server_cannot_read(trial, "securitygrouprules")
 
 
-@scenario
+@scenario(drifts=True)
 def ofctl_killed_on_a_physical_bridge(trial):
     """ovs-ofctl is killed twice while a VLAN network's first port is wired"""
     network = trial.api.network("vlan")

@@ -33,7 +33,8 @@ class Scenario:
     inherited: Tuple[str, ...] = ()
     #: More such fields, with the iptables_hybrid firewall.
     inherited_with_hybrid: Tuple[str, ...] = ()
-    #: It changes flows or tags behind the agent's back, so repairs are no fault.
+    #: It changes flows or tags behind the agent's back, or has flows refused. So it is
+    #: no fault if the agent says that.
     drifts: bool = False
     #: It leaves the host unfit for the next scenario.
     spoils: bool = False
