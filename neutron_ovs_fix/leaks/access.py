@@ -10,7 +10,7 @@ from typing import Any, Iterator, Sequence
 import openstack
 from keystoneauth1 import exceptions
 
-from neutron_ovs_fix.leaks import nova
+from neutron_ovs_fix.leaks import nova, regions
 from neutron_ovs_fix.leaks.api import Service
 from neutron_ovs_fix.leaks.neutron import Neutron
 from neutron_ovs_fix.reporting.status import Failure
@@ -31,12 +31,20 @@ class Catalog:
         return self._require("Keystone", "identity")
 
     def octavia(self) -> Service | None:
-        """None if the catalog has no Octavia in any region."""
-        types = _token(self.connection).service_catalog.get_endpoints_data()
-        override = self.connection.config.get_endpoint("load-balancer")
-        if "load-balancer" not in types and not override:
+        if not self.has("load-balancer"):
             return None
         return self._require("Octavia", "load_balancer")
+
+    def has(self, service_type: str) -> bool:
+        """In any region."""
+        catalog = _token(self.connection).service_catalog
+        listed = any(catalog.get_endpoints_data(service_type).values())
+        return listed or bool(self.connection.config.get_endpoint(service_type))
+
+    def shares_neutron(self) -> bool:
+        catalog = _token(self.connection).service_catalog
+        region = self.connection.config.get_region_name("compute")
+        return bool(region) and regions.shares_neutron(catalog, region)
 
     def _require(self, name: str, attribute: str) -> Service:
         try:

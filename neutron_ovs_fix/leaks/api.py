@@ -13,6 +13,7 @@ from urllib.parse import parse_qs, quote, urlsplit
 
 from keystoneauth1 import adapter, exceptions
 
+from neutron_ovs_fix.leaks import regions
 from neutron_ovs_fix.leaks.records import Json
 from neutron_ovs_fix.reporting.status import Failure
 
@@ -66,6 +67,7 @@ class Service:
     @classmethod
     def of(cls, name: str, proxy: Any, page_size: int, **options: str) -> Service:
         """Use one of the SDK's proxies, such as connection.compute."""
+        regions.require_choice(proxy)
         # Not proxy.request: clouds.yaml can give it a cache, which is no proof.
         request = functools.partial(adapter.Adapter.request, proxy, **options)
         return cls(name, request, page_size)

@@ -132,7 +132,7 @@ def _row(finding: Finding, result: reclaim.Result | None) -> Sequence[str]:
         port.project_id,
         port.device_id,
         port.device_owner,
-        ",".join(port.addresses),
+        ",".join(map(str, port.addresses)),
         finding.verdict.value,
         _NEEDS[finding.consent],
         result.value if result else "",

@@ -15,7 +15,9 @@ import json
 import os
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, Callable
+from typing import IO, Any, AnyStr, Callable, Iterator
+
+import netaddr
 
 from neutron_ovs_fix.leaks.records import Json, Port
 from neutron_ovs_fix.reporting.status import Failure
@@ -29,6 +31,10 @@ _VERSIONS = {DELETE: VERSION, DETACH: VERSION, DELETE_BINDING: 2}
 _START = b'{"version":'
 #: What an editor or a power cut leaves around a line.
 _PADDING = codecs.BOM_UTF8 + b" \t\r\n\0"
+#: This has room for a port with a forwarding for each of 65,535 TCP ports.
+_LONGEST_LINE = 64 * 2**20
+#: A file that starts with so many bad lines is something else, and may have no end.
+_MOST_BAD_LINES = 1000
 
 
 def default_path() -> Path:
@@ -61,7 +67,7 @@ def _append_line(path: Path, line: bytes) -> None:
         fcntl.flock(file, fcntl.LOCK_EX)
         if file.seek(0, os.SEEK_END):
             file.seek(0)
-            lines = (text.strip(_PADDING) for text in file)
+            lines = (text.strip(_PADDING) for text in _lines(path, file))
             if not _starts_an_entry(next(filter(None, lines), b"")):
                 raise Failure(f"{path} exists and is not a journal.")
             file.seek(-1, os.SEEK_END)
@@ -76,6 +82,16 @@ def _append_line(path: Path, line: bytes) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def _lines(path: Path, file: IO[AnyStr]) -> Iterator[AnyStr]:
+    while line := file.readline(_LONGEST_LINE + 1):
+        if len(line) > _LONGEST_LINE:
+            raise Failure(
+                f"{path} is not a journal: it has a line of more than"
+                f" {_LONGEST_LINE // 2**20} MiB."
+            )
+        yield line
 
 
 def _starts_an_entry(line: bytes) -> bool:
@@ -138,12 +154,14 @@ def read(path: Path, wanted: Callable[[Entry], bool]) -> Reading:
     reading = Reading()
     try:
         with open(path, encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, 1):
+            for number, line in enumerate(_lines(path, file), 1):
                 # After a power cut, a file can end in zeros.
                 text = line.strip().strip("\0")
                 entry = _read_line(text, number, reading) if text else None
                 if entry and wanted(entry):
                     reading.entries.append(entry)
+                if len(reading.unreadable) == _MOST_BAD_LINES and not reading.readable:
+                    break
     except OSError as error:
         raise Failure(f"Cannot read the journal {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -169,9 +187,9 @@ def _read_line(text: str, number: int, reading: Reading) -> Entry | None:
             )
     except KeyError as error:
         reading.unreadable[number] = f"it lacks the key {error}"
-    except ValueError as error:
+    except (ValueError, netaddr.AddrFormatError) as error:
         reading.unreadable[number] = str(error)
-    except (TypeError, AttributeError):
+    except (TypeError, AttributeError, RecursionError):
         reading.unreadable[number] = "it does not have the shape of a journal's entry"
     else:
         reading.readable += 1

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import collections
 import functools
-from typing import Iterator, Sequence
+from typing import Iterable, Iterator, Sequence
+
+import netaddr
 
 from neutron_ovs_fix.leaks.api import HttpError, Service, path_of
 from neutron_ovs_fix.leaks.classifier import SUBPORT
-from neutron_ovs_fix.leaks.records import Json, Port
+from neutron_ovs_fix.leaks.records import ROUTER_INTERFACES, AddressPair, Json, Port
 from neutron_ovs_fix.reporting.status import Failure
 
 #: Keeps the URL within the 4 kB that uWSGI allows a request by default.
@@ -21,15 +23,14 @@ class Attachments:
     """The floating IPs and trunks that hang on ports. They bump no revision."""
 
     def __init__(self) -> None:
-        #: By port ID or, where Neutron tells no more, by fixed address.
+        #: By port ID.
         self._things: dict[str, set[str]] = collections.defaultdict(set)
 
-    def add_floating_ip(self, floating_ip: Json) -> None:
+    def add_floating_ip(self, floating_ip: Json, rules: Iterable[Json]) -> None:
         if floating_ip["port_id"]:
             self._things[floating_ip["port_id"]].add(FLOATING_IP)
-        for rule in floating_ip.get("port_forwardings", ()):
-            key = rule.get("internal_port_id") or rule["internal_ip_address"]
-            self._things[key].add(PORT_FORWARDING)
+        for rule in rules:
+            self._things[rule["internal_port_id"]].add(PORT_FORWARDING)
 
     def add_trunk(self, trunk: Json) -> None:
         self._things[trunk["port_id"]].add("a trunk")
@@ -37,8 +38,7 @@ class Attachments:
             self._things[subport["port_id"]].add(SUBPORT)
 
     def of(self, port: Port) -> tuple[str, ...]:
-        keys = (port.id, *port.addresses)
-        return tuple(sorted({t for key in keys for t in self._things.get(key, ())}))
+        return tuple(sorted(self._things.get(port.id, ())))
 
 
 class Neutron:
@@ -104,27 +104,65 @@ class Neutron:
         # An empty cloud, or only an empty view of it? Listing quotas takes an admin.
         return self._api.allows("/quotas")
 
-    def attachments(self, project_id: str | None = None) -> Attachments:
-        found = Attachments()
-        if "trunk" in self.extensions:
-            for trunk in self._api.listing("/trunks", project_id=project_id):
-                found.add_trunk(trunk)
-        self._add_floating_ips(found, project_id=project_id)
-        return found
+    def address_pairs(self, network_id: str) -> list[AddressPair]:
+        """Those of the network's ports that name a device or are bound to a host."""
+        fields = ["id", "device_id", "binding:host_id", "allowed_address_pairs"]
+        return [
+            AddressPair(port["id"], netaddr.IPNetwork(pair["ip_address"]))
+            for port in self._api.listing(
+                "/ports", fields=fields, network_id=network_id
+            )
+            if port["device_id"] or port.get("binding:host_id")
+            for pair in port.get("allowed_address_pairs", ())
+        ]
+
+    def attachments(self) -> Attachments:
+        return self._attachments(None, self._floating_ips())
 
     def attachments_of(self, port: Port) -> tuple[str, ...]:
-        found = self.attachments(port.project_id)
-        # An admin can give a port the floating IP of another project.
-        self._add_floating_ips(found, port_id=port.id)
+        found = self._attachments(port.project_id, self._floating_ips_near(port))
         return found.of(port)
 
-    def _add_floating_ips(self, found: Attachments, **query: str | None) -> None:
-        if "router" in self.extensions:
-            for floating_ip in self._api.listing("/floatingips", **query):
-                found.add_floating_ip(floating_ip)
+    def _attachments(
+        self, trunks_project: str | None, floating_ips: Iterable[Json]
+    ) -> Attachments:
+        found = Attachments()
+        if "trunk" in self.extensions:
+            for trunk in self._api.listing("/trunks", project_id=trunks_project):
+                found.add_trunk(trunk)
+        for floating_ip in floating_ips:
+            rules = floating_ip.get("port_forwardings", ())
+            # An address alone does not tell the port: many networks have the same.
+            if not all("internal_port_id" in rule for rule in rules):
+                rules = self._api.listing(forwardings_path(floating_ip["id"]))
+            found.add_floating_ip(floating_ip, rules)
+        return found
+
+    def _floating_ips(self, **query: str) -> Iterable[Json]:
+        if "router" not in self.extensions:
+            return ()
+        return self._api.listing("/floatingips", **query)
+
+    def _floating_ips_near(self, port: Port) -> Iterable[Json]:
+        """All that can lead to the port, without a listing of the whole cloud's.
+
+        They can be another project's. No filter finds those that forward to a port,
+        but they are on a router of its network.
+        """
+        interfaces = self._api.listing(
+            "/ports",
+            fields=["id", "device_id"],
+            network_id=port.network_id,
+            device_owner=ROUTER_INTERFACES,
+        )
+        routers = {interface["device_id"] for interface in interfaces}
+        queries = [{"router_id": router} for router in routers if router]
+        queries += [{"project_id": port.project_id}, {"port_id": port.id}]
+        found = (item for query in queries for item in self._floating_ips(**query))
+        return {item["id"]: item for item in found}.values()
 
     def floating_ips_of(self, port: Port) -> list[Json]:
-        return list(self._api.listing("/floatingips", port_id=port.id))
+        return list(self._floating_ips(port_id=port.id))
 
     def port_forwardings_of(self, port: Port) -> list[Json]:
         """Each rule in full, with the ID and the address of its floating IP."""
@@ -134,9 +172,7 @@ class Neutron:
                 "floatingip_id": floating_ip["id"],
                 "floating_ip_address": floating_ip["floating_ip_address"],
             }
-            for floating_ip in self._api.listing(
-                "/floatingips", project_id=port.project_id
-            )
+            for floating_ip in self._floating_ips_near(port)
             if floating_ip.get("port_forwardings")
             for rule in self._api.listing(forwardings_path(floating_ip["id"]))
             if rule["internal_port_id"] == port.id
@@ -153,8 +189,8 @@ class Neutron:
     def delete_binding(self, port: Port, host: str) -> None:
         self._api.send("DELETE", path_of("ports", port.id, "bindings", host))
 
-    def detach(self, port: Port) -> None:
-        cleared: Json = {"device_id": "", "device_owner": ""}
+    def detach(self, port: Port, more: Json) -> None:
+        cleared: Json = {"device_id": "", "device_owner": "", **more}
         if self._admin:
             cleared["binding:host_id"] = None
         self._api.send(

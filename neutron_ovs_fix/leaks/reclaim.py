@@ -12,10 +12,11 @@ import time
 from pathlib import Path
 from typing import Callable, Sequence
 
-from neutron_ovs_fix.leaks import journal, mishaps
+from neutron_ovs_fix.leaks import journal, mishaps, unbinding
 from neutron_ovs_fix.leaks.access import Cloud
 from neutron_ovs_fix.leaks.api import BUSY, RETRIES, HttpError
 from neutron_ovs_fix.leaks.classifier import Consent, Context, Finding, Kind, classify
+from neutron_ovs_fix.leaks.holders import Holders
 from neutron_ovs_fix.leaks.neutron import FLOATING_IP, PORT_FORWARDING
 from neutron_ovs_fix.leaks.orphans import search
 from neutron_ovs_fix.leaks.records import Json, Port
@@ -110,7 +111,7 @@ class Reclaimer:
             return port
         self._record(finding, port)
         try:
-            return self._change(finding)
+            return self._change(finding, port)
         except HttpError as error:
             if error.status in (404, 412):
                 return Result.GONE if error.status == 404 else Result.CHANGED
@@ -130,14 +131,14 @@ class Reclaimer:
         verdict, evidence = finding.verdict.value, finding.evidence
         journal.append(self.journal_path, action, verdict, evidence, port, **more)
 
-    def _change(self, finding: Finding) -> Result:
+    def _change(self, finding: Finding, port: Json) -> Result:
         neutron = self.cloud.neutron
         if finding.bindings:
             for binding in finding.bindings:
                 neutron.delete_binding(finding.port, binding["host"])
             return Result.BINDING_DELETED
         if self.detach:
-            neutron.detach(finding.port)
+            neutron.detach(finding.port, unbinding.changes(port))
             return Result.DETACHED
         neutron.delete(finding.port)
         return Result.DELETED
@@ -171,5 +172,6 @@ class Reclaimer:
             again = classify(now, self.context)
         else:
             again = search.judge_afresh(self.cloud, finding.kind, now, self.context)
+        again = again and Holders(self.cloud).spare(again)
         same = again and (again.port, again.evidence) == (before.port, finding.evidence)
         return port if same else Result.CHANGED

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import re
 from datetime import datetime, timezone
-from typing import Any, Dict
+from typing import Any, Dict, NamedTuple
+
+import netaddr
 
 Json = Dict[str, Any]
 
@@ -22,6 +24,12 @@ _USER_MARKS = {
     "qos_policy_id": "a QoS policy",
     "trunk_details": "a trunk",
 }
+ROUTER_INTERFACES = (
+    "network:router_interface",
+    "network:router_interface_distributed",
+    "network:ha_router_replicated_interface",
+)
+_NOSTATE = 0
 _ENDS_OF_A_MIGRATION = (
     "cancelled",
     "completed",
@@ -43,6 +51,11 @@ def could_be_novas(device_id: str, device_owner: str) -> bool:
     return novas_owner and is_id(device_id)
 
 
+def parse_mac(text: str) -> netaddr.EUI:
+    """Neutron keeps a MAC as its user spelt it, such as 02-BF-0A-00-00-64."""
+    return netaddr.EUI(text, dialect=netaddr.mac_unix_expanded)
+
+
 def _time(text: str | None) -> datetime | None:
     """Both services write UTC, with or without a Z and microseconds."""
     if not text:
@@ -57,8 +70,8 @@ class Port:
     network_id: str
     device_id: str
     device_owner: str
-    mac: str
-    addresses: tuple[str, ...]
+    mac: netaddr.EUI
+    addresses: tuple[netaddr.IPAddress, ...]
     status: str
     #: Empty also for a member, from whom Neutron hides it.
     host: str
@@ -67,19 +80,22 @@ class Port:
     updated: datetime | None
     #: Signs that a user made or adopted the port, in words.
     marks: tuple[str, ...]
-    name: str = ""
+    name: str
+    tags: frozenset[str]
+    vnic_type: str
     #: Empty for a member too.
-    vif_type: str = ""
+    vif_type: str
 
     @classmethod
     def parse(cls, port: Json) -> Port:
         marks = [words for key, words in _USER_MARKS.items() if port.get(key)]
         if not port["admin_state_up"]:
             marks.append("its admin state down")
+        vnic_type = port.get("binding:vnic_type", "normal")
         if not port["device_owner"]:
             if port.get("dns_name"):
                 marks.append("a DNS name")
-            if port.get("binding:vnic_type", "normal") != "normal":
+            if vnic_type != "normal":
                 marks.append("a special VNIC type")
         return cls(
             id=port["id"],
@@ -88,8 +104,10 @@ class Port:
             network_id=port["network_id"],
             device_id=port["device_id"],
             device_owner=port["device_owner"],
-            mac=port["mac_address"].lower(),
-            addresses=tuple(sorted(ip["ip_address"] for ip in port["fixed_ips"])),
+            mac=parse_mac(port["mac_address"]),
+            addresses=tuple(
+                sorted(netaddr.IPAddress(ip["ip_address"]) for ip in port["fixed_ips"])
+            ),
             status=port["status"],
             host=port.get("binding:host_id") or "",
             revision=port.get("revision_number"),
@@ -97,8 +115,17 @@ class Port:
             updated=_time(port.get("updated_at") or port.get("created_at")),
             marks=tuple(marks),
             name=port.get("name") or "",
+            tags=frozenset(port.get("tags") or ()),
+            vnic_type=vnic_type,
             vif_type=port.get("binding:vif_type") or "",
         )
+
+
+class AddressPair(NamedTuple):
+    """Addresses that a port may use beside its own."""
+
+    port_id: str
+    network: netaddr.IPNetwork
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,11 +138,13 @@ class Server:
     deleted: datetime | None = None
     #: Nova is working on it, and may be in the middle of adding a port.
     busy: bool = False
-    macs: frozenset[str] = frozenset()
+    macs: frozenset[netaddr.EUI] = frozenset()
     #: Nova knows that it exists, and nothing more.
     in_down_cell: bool = False
     #: Empty for a member, and for a server that is on no hypervisor.
     host: str = ""
+    #: Its hypervisor has reported no guest for it.
+    unseen: bool = False
 
     @classmethod
     def parse(cls, server: Json) -> Server:
@@ -132,11 +161,12 @@ class Server:
             busy=server["status"] == "BUILD"
             or bool(server.get("OS-EXT-STS:task_state")),
             macs=frozenset(
-                address["OS-EXT-IPS-MAC:mac_addr"].lower()
+                parse_mac(address["OS-EXT-IPS-MAC:mac_addr"])
                 for addresses in server["addresses"].values()
                 for address in addresses
             ),
             host=server.get("OS-EXT-SRV-ATTR:host") or "",
+            unseen=server.get("OS-EXT-STS:power_state") == _NOSTATE,
         )
 
 

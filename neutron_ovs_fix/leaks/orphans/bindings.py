@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from typing import Iterable, Sequence
 
 from neutron_ovs_fix.leaks.access import Cloud
@@ -20,7 +21,7 @@ from neutron_ovs_fix.leaks.classifier import (
     conclude,
 )
 from neutron_ovs_fix.leaks.orphans.owners import Owners
-from neutron_ovs_fix.leaks.records import Json, Server, could_be_novas
+from neutron_ovs_fix.leaks.records import Json, Migration, Server, could_be_novas
 from neutron_ovs_fix.reporting.progress import Progress
 from neutron_ovs_fix.reporting.status import Failure
 
@@ -28,7 +29,10 @@ from neutron_ovs_fix.reporting.status import Failure
 _THREADS = 4
 #: A failure or Ctrl-C waits for no more than this many requests.
 _BATCH = 40
-_MOVING = ("MIGRATING", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE")
+#: A migration whose record has not changed for so long is taken to have broken off.
+_LONGEST_SILENCE = timedelta(days=1)
+_NOT_BEGUN = ("accepted", "queued", "preparing", "pre-migrating")
+_UNSETTLED = ("ERROR", "UNKNOWN", "MIGRATING", "RESIZE", "REVERT_RESIZE")
 
 
 class InactiveBinding:
@@ -63,30 +67,42 @@ class InactiveBinding:
         if not inactive or not could_be_novas(port.device_id, port.device_owner):
             return None
         server = self._owners.server(port.device_id)
-        changed = None
+        migrations = []
         if server and not (server.deleted or server.in_down_cell):
             migrations = self._cloud.nova.migrations(server.id)
-            if server.busy or server.status in _MOVING:
+            under_way = any(_is_under_way(each, context) for each in migrations)
+            # A resize waits for its owner's word for as long as that takes.
+            if under_way or server.status == "VERIFY_RESIZE":
                 return None
-            if not all(migration.is_over for migration in migrations):
-                return None
-            changed = max(filter(None, (m.changed for m in migrations)), default=None)
+        changed = max(filter(None, (m.changed for m in migrations)), default=None)
+        last = next((m for m in migrations if m.changed == changed), None)
 
         hosts = ", ".join(sorted(binding["host"] for binding in inactive))
         active = [binding["host"] for binding in _with_status(bindings, "ACTIVE")]
-        consent, words = _weigh(server, active)
+        consent, words = _weigh(server, active, last)
         evidence = f"The port has an inactive binding on {hosts}. {words}"
         # What hangs on the port does not matter, as the port stays.
         finding = conclude(Suspect(port, server), context, consent, evidence, changed)
         return dataclasses.replace(finding, bindings=tuple(inactive))
 
 
-def _weigh(server: Server | None, active_hosts: list[str]) -> tuple[Consent, str]:
+def _is_under_way(migration: Migration, context: Context) -> bool:
+    """If a service of Nova's dies in a migration, the record stays open for good."""
+    changed = migration.changed or context.now
+    return not migration.is_over and context.now - changed < _LONGEST_SILENCE
+
+
+def _weigh(
+    server: Server | None, active_hosts: list[str], last: Migration | None
+) -> tuple[Consent, str]:
     if server is None or server.in_down_cell:
         return Consent.NEVER, "Nova cannot say whether its server is migrating."
     goes = "--delete removes that binding and keeps the port."
     if server.deleted:
         return Consent.PORT_ID, f"Nova shows its server as DELETED. {goes}"
+    doubt = _doubt_of_its_host(server, last)
+    if doubt:
+        return Consent.NEVER, f"{doubt}, so its guest may be on that host."
     if active_hosts != [server.host] or not server.host:
         return Consent.NEVER, (
             f"No migration is under way, but Nova shows the server on"
@@ -97,6 +113,19 @@ def _weigh(server: Server | None, active_hosts: list[str]) -> tuple[Consent, str
         f"No migration is under way, and the server and the active binding are on"
         f" {server.host}. {goes}"
     )
+
+
+def _doubt_of_its_host(server: Server, last: Migration | None) -> str | None:
+    """Nova notes the new host last of all, well after the guest has moved there."""
+    if server.status in _UNSETTLED:
+        return f"The server is {server.status}"
+    if server.busy:
+        return "Nova is working on the server"
+    if server.unseen and server.host:
+        return f"Nova finds no guest of the server on {server.host}"
+    if last and not last.is_over and last.status not in _NOT_BEGUN:
+        return f"The server's last migration broke off as {last.status}"
+    return None
 
 
 def _is_a_servers(port: Json) -> bool:

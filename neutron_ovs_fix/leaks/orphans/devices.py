@@ -7,20 +7,19 @@ import re
 import uuid
 from typing import NamedTuple
 
-from neutron_ovs_fix.leaks.records import UUID, could_be_novas, is_id
+from neutron_ovs_fix.leaks.records import ROUTER_INTERFACES, UUID, could_be_novas, is_id
 
 _ROUTER_OWNERS = (
-    "network:router_interface",
-    "network:router_interface_distributed",
+    *ROUTER_INTERFACES,
     "network:router_gateway",
     "network:router_ha_interface",
     "network:router_centralized_snat",
-    "network:ha_router_replicated_interface",
 )
 #: The agent's key, the network and perhaps a segment. This leaves out the ports that
 #: Neutron keeps for the next agent ("reserved_dhcp_port"), and OVN's ("ovnmeta-...").
 _DHCP_DEVICE = re.compile(f"dhcp({UUID})-{UUID}(?:-.+)?")
 _LOAD_BALANCER_DEVICE = re.compile(f"lb-({UUID})")
+_OVN_VIP_NAME = re.compile(rf"ovn-lb-vip-(?:additional-\d+-)?({UUID})")
 _AMPHORA_NAME = re.compile(f"octavia-lb-(?:vrrp|member)-({UUID})")
 
 
@@ -51,8 +50,10 @@ def device_of(device_id: str, device_owner: str, name: str) -> Device | None:
     if device_owner == "Octavia" and device_id:
         return _matching(Type.LOAD_BALANCER, _LOAD_BALANCER_DEVICE, device_id)
     # Nova clears the owner when it deletes an amphora, and only the name is left.
+    # Older releases of Octavia's OVN provider never set more than the name.
     if device_owner in ("Octavia", "") and not device_id:
-        return _matching(Type.AMPHORA, _AMPHORA_NAME, name)
+        amphora = _matching(Type.AMPHORA, _AMPHORA_NAME, name)
+        return amphora or _matching(Type.LOAD_BALANCER, _OVN_VIP_NAME, name)
     return None
 
 

@@ -65,8 +65,10 @@ class Owners:
             return self._by_its_server(port)
         if device is None and port.device_owner:
             return Use(True, f"Its owner, {port.device_owner}, may be using it.")
+        if device is None and port.device_id:
+            return Use(True, f"Its device, {port.device_id}, may be using it.")
         if device is None:
-            return _unless_active(port, "It is attached to nothing.")
+            return _unless_active(port, "It names no device and no owner.")
         name = f"{device.type.value} {device.id}"
         if device.type in _OCTAVIAS and self._octavia is None:
             return Use(True, f"It names the {name}, and the catalog has no Octavia.")

@@ -8,6 +8,7 @@ from typing import Sequence
 
 from neutron_ovs_fix.leaks.access import Cloud
 from neutron_ovs_fix.leaks.classifier import Context, Finding, Kind, Suspect
+from neutron_ovs_fix.leaks.holders import Holders
 from neutron_ovs_fix.leaks.orphans import kinds as finders
 from neutron_ovs_fix.leaks.orphans.bindings import InactiveBinding
 from neutron_ovs_fix.leaks.orphans.devices import Type
@@ -25,6 +26,15 @@ _DEVICE_TYPES = {
 
 
 def search(
+    cloud: Cloud, kinds: tuple[Kind, ...], min_age: timedelta, progress: Progress
+) -> Scan:
+    found = _search(cloud, kinds, min_age, progress)
+    progress("Looking for what else holds the ports")
+    spared = list(map(Holders(cloud).spare, found.findings))
+    return dataclasses.replace(found, findings=spared)
+
+
+def _search(
     cloud: Cloud, kinds: tuple[Kind, ...], min_age: timedelta, progress: Progress
 ) -> Scan:
     """A port is reported once, as the first of its kinds."""

@@ -6,7 +6,7 @@ import argparse
 import collections
 import contextlib
 import logging
-from datetime import datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Sequence
 
@@ -124,8 +124,8 @@ def _row(outcome: Outcome, applied: bool) -> Sequence[str]:
     return (
         entry.port.id,
         entry.port.project_id,
-        ",".join(entry.port.addresses),
-        entry.time.isoformat().replace("+00:00", "Z"),
+        ",".join(map(str, entry.port.addresses)),
+        entry.time.astimezone(timezone.utc).isoformat().replace("+00:00", "Z"),
         entry.action,
         outcome.result.value,
         outcome.port_id,

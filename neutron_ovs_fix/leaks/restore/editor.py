@@ -52,7 +52,7 @@ class Editor:
     def set_fields(self, port: Json, wanted: Mapping[str, Any]) -> None:
         """Set each field that differs by itself, so that a refusal costs only one."""
         for name, value in wanted.items():
-            if fields.same(fields.settable(port).get(name), value):
+            if fields.same(name, fields.settable(port).get(name), value):
                 continue
             path = path_of("ports", port["id"])
             body = {name: value} if name == "tags" else {"port": {name: value}}
@@ -61,6 +61,6 @@ class Editor:
                 self.outcome.missing[name] = self.refusal
             elif self.apply:
                 port = self.get(path_of("ports", port["id"]))["port"]
-                if not fields.same(fields.settable(port).get(name), value):
+                if not fields.same(name, fields.settable(port).get(name), value):
                     self.outcome.steps.pop()
                     self.outcome.missing[name] = "Neutron does not keep the value"

@@ -9,7 +9,10 @@ from __future__ import annotations
 import json
 from typing import Any, Iterator
 
-from neutron_ovs_fix.leaks.records import Json, could_be_novas
+import netaddr
+
+from neutron_ovs_fix.leaks import unbinding
+from neutron_ovs_fix.leaks.records import Json, could_be_novas, parse_mac
 
 #: Neutron works these out, and no request sets them.
 _DERIVED = (
@@ -52,6 +55,8 @@ _BEST_AT_CREATION = (
 _ONLY_AFTER_CREATION = ("tags", "data_plane_status")
 #: Other fields add to the profile, and a bound port refuses some changes.
 _LAST = ("binding:profile", "binding:host_id")
+#: How Neutron's own MACs start, unless it is told otherwise.
+_BASE_MAC = "fa163e"
 
 
 def settable(port: Json) -> Json:
@@ -68,10 +73,17 @@ def settable(port: Json) -> Json:
     return fields
 
 
-def without_server(fields: Json) -> Json:
+def without_server(port: Json) -> Json:
     """A new port that named the server would be a leak again, and Nova refuses it."""
+    fields = settable(port)
     if not could_be_novas(fields["device_id"], fields["device_owner"]):
         return fields
+    cleared = unbinding.changes(fields)
+    if cleared and "device_mac_address" in (fields.get("binding:profile") or ()):
+        # The MAC is that of a hypervisor's card, and an unbound port gives it up. The
+        # new one follows from the old ID, so that a second run knows the port by it.
+        fields["mac_address"] = str(parse_mac(_BASE_MAC + port["id"][-6:]))
+    fields.update(cleared)
     # Nova sets the owner and the host together. A host without an owner is not its.
     dropped = DEVICE if fields["device_owner"] else ("device_id",)
     return {name: value for name, value in fields.items() if name not in dropped}
@@ -103,12 +115,21 @@ def is_empty(value: Any) -> bool:
     return value in (None, "", [], {})
 
 
-def same(one: Any, other: Any) -> bool:
-    """Neutron keeps the order of no list, and spells "none" in several ways."""
-    if isinstance(one, list) and isinstance(other, list):
-        return sorted(map(_canonical, one)) == sorted(map(_canonical, other))
-    return bool(one == other) or (is_empty(one) and is_empty(other))
+def same(name: str, one: Any, other: Any) -> bool:
+    """Whether two values of a field are one value, however Neutron spells them."""
+    return bool(_parse(name, one) == _parse(name, other))
 
 
-def _canonical(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)
+def _parse(name: str, value: Any) -> Any:
+    if is_empty(value):
+        return None
+    if name == "mac_address":
+        return parse_mac(value)
+    if name == "ip_address":
+        return netaddr.IPNetwork(value)
+    if name in ("fixed_ips", "allowed_address_pairs"):
+        value = [{key: str(_parse(key, item[key])) for key in item} for item in value]
+    if isinstance(value, list):
+        # Neutron keeps the order of no list.
+        return sorted(json.dumps(item, sort_keys=True) for item in value)
+    return value

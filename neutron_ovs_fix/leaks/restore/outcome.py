@@ -8,6 +8,8 @@ import enum
 from neutron_ovs_fix.leaks.api import HttpError
 from neutron_ovs_fix.leaks.journal import Entry
 
+CHANGED_SINCE = "the port has another value now, which is kept"
+
 
 class Result(enum.Enum):
     RESTORABLE = "restorable"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from neutron_ovs_fix.leaks import unbinding
 from neutron_ovs_fix.leaks.api import path_of
 from neutron_ovs_fix.leaks.neutron import unchanged
 from neutron_ovs_fix.leaks.records import Json, Port
+from neutron_ovs_fix.leaks.restore import fields
 from neutron_ovs_fix.leaks.restore.editor import Editor
-from neutron_ovs_fix.leaks.restore.outcome import Refusal
+from neutron_ovs_fix.leaks.restore.outcome import CHANGED_SINCE, Refusal
 
 
 def undo_detach(editor: Editor, port: Json) -> None:
@@ -24,6 +26,13 @@ def undo_detach(editor: Editor, port: Json) -> None:
         )
         if done is None:
             raise Refusal(editor.refusal)
+    before = fields.settable(editor.outcome.entry.fields)
+    for name, cleared in unbinding.changes(before).items():
+        value = fields.settable(port).get(name)
+        if fields.same(name, value, cleared):
+            editor.set_fields(port, {name: before[name]})
+        elif not fields.same(name, value, before[name]):
+            editor.outcome.missing[name] = CHANGED_SINCE
     if now.host and old.host and now.host != old.host:
         editor.outcome.missing["binding:host_id"] = f"it is now bound to {now.host}"
     elif old.host:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ipaddress
+import netaddr
 
 from neutron_ovs_fix.leaks.api import path_of
-from neutron_ovs_fix.leaks.records import Json
+from neutron_ovs_fix.leaks.records import Json, Port, parse_mac
 from neutron_ovs_fix.leaks.restore import fields, floating
 from neutron_ovs_fix.leaks.restore.editor import Editor
-from neutron_ovs_fix.leaks.restore.outcome import Refusal
+from neutron_ovs_fix.leaks.restore.outcome import CHANGED_SINCE, Refusal
 
 _GONE = "is gone, or hidden from these credentials"
 
@@ -20,7 +20,8 @@ class Undelete:
         self._claims = claims
         self._outcome = editor.outcome
         self._entry = editor.outcome.entry
-        self._wanted = fields.without_server(fields.settable(self._entry.fields))
+        self._wanted = fields.without_server(self._entry.fields)
+        self._mac = parse_mac(self._wanted["mac_address"])
         self._subnets: dict[str, Json] = {}
 
     def run(self) -> None:
@@ -67,19 +68,25 @@ class Undelete:
             reasons = (f"the {resource} {item} {_GONE}" for item in dict.fromkeys(ids))
             self._outcome.missing[field] = "; ".join(reasons)
 
+    @property
+    def _addresses(self) -> list[netaddr.IPAddress]:
+        return [netaddr.IPAddress(a["ip_address"]) for a in self._wanted["fixed_ips"]]
+
     def _made_already(self) -> Json | None:
-        old = self._entry.port
-        for port in self._ports(mac_address=self._wanted["mac_address"]):
-            is_ours = fields.settable(port)["project_id"] == old.project_id and all(
-                address in port["fixed_ips"] for address in self._wanted["fixed_ips"]
+        # An older Neutron stores and compares a MAC as it was spelt.
+        spellings = sorted({self._wanted["mac_address"], str(self._mac)})
+        for port in self._ports(mac_address=spellings):
+            now = Port.parse(port)
+            is_ours = now.project_id == self._entry.port.project_id and all(
+                address in now.addresses for address in self._addresses
             )
             if not is_ours:
-                raise Refusal(f"Its MAC {old.mac} has been taken by port {port['id']}.")
+                raise Refusal(f"Its MAC {self._mac} has been taken by port {now.id}.")
             return port
         return None
 
     def _require_free_addresses(self) -> None:
-        addresses = [address["ip_address"] for address in self._wanted["fixed_ips"]]
+        addresses = self._addresses
         for address in addresses:
             for port in self._ports(fixed_ips=f"ip_address={address}"):
                 raise Refusal(
@@ -88,7 +95,7 @@ class Undelete:
         if self._editor.apply:
             return
         old = self._entry.port
-        keys = [(old.network_id, address) for address in (old.mac, *addresses)]
+        keys = [(old.network_id, str(address)) for address in (self._mac, *addresses)]
         for key in filter(self._claims.__contains__, keys):
             raise Refusal(
                 f"Its address {key[1]} would be taken by port {self._claims[key]},"
@@ -96,7 +103,7 @@ class Undelete:
             )
         self._claims.update(dict.fromkeys(keys, old.id))
 
-    def _ports(self, **query: str) -> list[Json]:
+    def _ports(self, **query: str | list[str]) -> list[Json]:
         network_id = self._entry.port.network_id
         return list(self._editor.listing("/ports", network_id=network_id, **query))
 
@@ -125,7 +132,7 @@ class Undelete:
         mode = self._subnets[address["subnet_id"]].get("ipv6_address_mode")
         is_derived = (
             mode in ("slaac", "dhcpv6-stateless")
-            and ipaddress.ip_address(address["ip_address"]).packed[11:13] == b"\xff\xfe"
+            and netaddr.IPAddress(address["ip_address"]).packed[11:13] == b"\xff\xfe"
         )
         return {"subnet_id": address["subnet_id"]} if is_derived else address
 
@@ -137,10 +144,10 @@ class Undelete:
         keep = f"the port is now in use by {port['device_id']}" if in_use else ""
         now, gaps = fields.settable(port), {}
         for name, value in self._wanted.items():
-            if fields.is_empty(value) or fields.same(now.get(name), value):
+            if fields.is_empty(value) or fields.same(name, now.get(name), value):
                 continue
             if keep or not fields.is_empty(now.get(name)):
-                reason = keep or "the port has another value now, which is kept"
+                reason = keep or CHANGED_SINCE
                 self._outcome.missing.setdefault(name, reason)
             else:
                 gaps[name] = value

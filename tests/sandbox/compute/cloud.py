@@ -109,6 +109,19 @@ class Cloud:
         self.admin.call("keystone", "DELETE", f"/services/{service_id}")
 
     @contextlib.contextmanager
+    def listed(self, service_type, region=None, url="http://127.0.0.1:9"):
+        """Put a service in the catalog. Nothing answers at the default address."""
+        service = self.admin.create("keystone", "service", type=service_type)["id"]
+        if region and not self.admin.show("keystone", "region", region):
+            self.admin.create("keystone", "region", id=region)
+        place = {"interface": "public", "region_id": region, "url": url}
+        self.admin.create("keystone", "endpoint", service_id=service, **place)
+        try:
+            yield
+        finally:
+            self.admin.call("keystone", "DELETE", f"/services/{service}")
+
+    @contextlib.contextmanager
     def other_hypervisor(self):
         state = settings.ETC / settings.OTHER_HOST
         own = {"DEFAULT": {"host": settings.OTHER_HOST, "state_path": state}}

@@ -139,12 +139,12 @@ class Tenant(User):
         """The fields with which an admin makes a port for this user."""
         return {"project_id": self.project_id, "network_id": self.subnet["network_id"]}
 
-    def request_server(self, port_id=None):
+    def request_server(self, port_id=None, name="server"):
         nic = {"port": port_id} if port_id else {"uuid": self.subnet["network_id"]}
         return self.create(
             "nova",
             "server",
-            name="server",
+            name=name,
             flavorRef="tiny",
             imageRef=settings.IMAGE,
             networks=[nic],
@@ -162,8 +162,8 @@ class Tenant(User):
 
         wait_for(arrived, f"server {server_id} to be {status}", 180, interval=0.4)
 
-    def boot(self, port_id=None):
-        server_id = self.request_server(port_id)
+    def boot(self, port_id=None, **options):
+        server_id = self.request_server(port_id, **options)
         self.wait_for_status(server_id, "ACTIVE")
         return server_id
 

@@ -4,7 +4,7 @@ import pytest
 import requests
 
 from neutron_ovs_fix.leaks.api import HttpError, Service
-from neutron_ovs_fix.leaks.neutron import Attachments, Neutron
+from neutron_ovs_fix.leaks.neutron import Neutron
 from neutron_ovs_fix.leaks.nova import Nova
 from neutron_ovs_fix.reporting.status import Failure
 from tests.unit.leaks.recorded import ANSWERS, port
@@ -145,8 +145,13 @@ def test_an_admin_whom_neutron_takes_for_a_member():
 
 
 def test_a_port_forwarding_that_names_only_an_address():
-    attachments = Attachments()
-    rule = {"internal_ip_address": port().addresses[0]}
-    attachments.add_floating_ip({"port_id": None, "port_forwardings": [rule]})
+    """Older releases show no more of a rule in the listing of floating IPs."""
+    rule = {"id": "r", "internal_ip_address": str(port().addresses[0])}
+    answers = {
+        "extensions": [{"alias": "router"}],
+        "floatingips": [{"id": "f", "port_id": None, "port_forwardings": [rule]}],
+        "port_forwardings": [{**rule, "internal_port_id": port().id}],
+    }
+    attachments = Neutron(service(Always(200, answers)), True).attachments()
     assert attachments.of(port()) == ("a port forwarding",)
-    assert attachments.of(port("attached port")) == ()
+    assert attachments.of(port(id="of another network")) == ()

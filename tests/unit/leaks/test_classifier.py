@@ -156,10 +156,15 @@ class TestLiveServer:
     def test_a_duplicate(self):
         assert outcome(port(), server(LIVE), has_twin=True) == review(Consent.PORT_ID)
 
+    @pytest.mark.parametrize(
+        "mac", ["FA:16:3E:E5:D1:31", "fa-16-3e-e5-d1-31", "fa16.3ee5.d131"]
+    )
+    def test_the_servers_mac_in_any_spelling(self, mac):
+        found = outcome(port(mac_address=mac), server(LIVE), has_twin=True)
+        assert found == review(Consent.NEVER)
+
     def test_a_duplicate_that_may_be_in_use(self):
-        adopted = port(mac_address=ANSWERS[ATTACHED]["mac_address"].upper())
         cases = [
-            (adopted, server(LIVE), True),
             (port(), server(LIVE), False),
             (port(), server(LIVE, addresses={}), True),
             *((port(**change), server(LIVE), True) for change, _ in SIGNS_OF_USE),

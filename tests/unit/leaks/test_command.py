@@ -62,7 +62,6 @@ def test_subcommands_load_lazily(run):
         ("leaked-ports", "No credentials"),
         ("--os-cloud typo\x1b leaked-ports", "typo\\x1b was not found"),
         ("leaked-ports --log-file no/such/folder", "No such file"),
-        ("leaked-ports --del", "unrecognized arguments"),
         ("leaked-ports --delete --detach", "not allowed with"),
         ("leaked-ports --port x", "need --delete or --detach"),
         ("leaked-ports --min-age=-1", "not a whole number from 0"),
@@ -71,6 +70,7 @@ def test_subcommands_load_lazily(run):
         ("restore-ports --apply", "Choose what to restore"),
         ("restore-ports --since 31/01/2026", "is not a time such as"),
         ("restore-ports --since 2026-01-01", "Cannot read the journal"),
+        ("restore-ports --journal /dev/zero --port x", "line of more than 64 MiB"),
         ("restore-ports --journal /dev/null --port x", "has no entry for port x"),
     ],
 )
@@ -79,3 +79,19 @@ def test_errors_exit_2_and_name_the_cause(arguments, message, run):
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "short"),
+    [
+        ("leaked-ports", "--del"),
+        ("leaked-ports", "--deta"),
+        ("leaked-ports --delete", "--include"),
+        ("leaked-ports --delete", "--por=x"),
+        ("restore-ports --port x", "--app"),
+    ],
+)
+def test_an_option_that_changes_ports_takes_no_abbreviation(command, short, run):
+    done = run(*command.split(), short)
+    assert done.returncode == 2
+    assert f"unrecognized arguments: {short}" in done.stderr

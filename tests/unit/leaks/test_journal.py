@@ -9,8 +9,10 @@ from neutron_ovs_fix.leaks import journal
 from neutron_ovs_fix.reporting.status import Failure
 from tests.unit.leaks.recorded import port_json
 
-#: Written by that commit's own command, against real Nova and Neutron. Never edit it.
+#: Each was written by that commit's own command, against real Nova and Neutron.
+#: Never edit them.
 FIRST_RELEASES = Path(__file__).with_name("journal-c6f5a08.jsonl")
+BOTH_VERSIONS = Path(__file__).with_name("journal-38f9dc7.jsonl")
 
 
 def append(path, **changes):
@@ -77,6 +79,16 @@ def test_the_first_releases_journal_is_read_whole_and_appended_to(tmp_path):
     assert new.fields == port_json()
 
 
+def test_a_journal_of_both_versions_is_read_whole():
+    lines = [json.loads(line) for line in BOTH_VERSIONS.read_text().splitlines()]
+    assert [line["version"] for line in lines] == [1, 1, 1, 2]
+    entries = read(BOTH_VERSIONS).entries
+    assert [entry.fields for entry in entries] == [line["port"] for line in lines]
+    assert entries[0].floating_ips == lines[0]["floating_ips"]
+    assert entries[1].port_forwardings == lines[1]["port_forwardings"]
+    assert entries[3].bindings == lines[3]["bindings"]
+
+
 @pytest.mark.parametrize(
     "resave",
     [
@@ -103,7 +115,10 @@ def test_a_journal_that_was_saved_again(resave, tmp_path):
         (lambda line: line.replace('"delete"', '"shred"'), "unknown action 'shred'"),
         (lambda line: line.replace('"mac_address"', '"mac"'), "key 'mac_address'"),
         (lambda line: line.replace('"time": "', '"time": "x'), "isoformat"),
+        (lambda line: line.replace('"fa:16', '"xx:16'), "EUI"),
+        (lambda line: line.replace('"198.51', '"198.510'), "198.510"),
         (lambda line: f"[{line}]", "the shape"),
+        (lambda line: "[" * 10**6, "the shape"),
         (lambda line: line[:-1] + ",}", "goes wrong at column"),
         (lambda line: line + ",", "goes wrong at column"),
         (lambda line: "Scanned 3 ports", "one JSON object on each line"),
@@ -129,6 +144,23 @@ def test_a_line_can_break_off_anywhere(tmp_path):
     line = FIRST_RELEASES.read_text().splitlines()[0]
     path.write_text("\n".join(line[:length] for length in range(1, len(line))))
     assert read(path) == journal.Reading(torn=list(range(1, len(line))))
+
+
+def test_a_line_without_an_end(tmp_path):
+    path = tmp_path / "disk.img"
+    with path.open("wb") as file:
+        file.truncate(2**28)
+    for use in (read, append):
+        with pytest.raises(Failure, match="line of more than 64 MiB"):
+            use(path)
+    assert path.stat().st_size == 2**28
+
+
+def test_another_file_is_not_read_to_its_end(tmp_path):
+    path = tmp_path / "syslog"
+    path.write_bytes(b"a line of a log\n" * 10**4 + b"\xff")
+    with pytest.raises(Failure, match="No line"):
+        read(path)
 
 
 def test_a_file_that_is_not_utf_8(tmp_path):

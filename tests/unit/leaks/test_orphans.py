@@ -34,6 +34,7 @@ def cloud():
     cloud.neutron.outlines.return_value = [port]
     cloud.neutron.ports.return_value = [Port.parse(port)]
     cloud.neutron.attachments.return_value = Attachments()
+    cloud.neutron.address_pairs.return_value = []
     cloud.neutron.bindings.return_value = [
         {"host": "hypervisor", "status": "ACTIVE"},
         {"host": "other", "status": "INACTIVE"},
@@ -59,17 +60,49 @@ def test_a_port_is_reported_once_as_its_first_kind(cloud):
 
 
 @pytest.mark.parametrize("status", ["queued", "running", "finished", "a new one"])
-def test_a_migration_that_is_not_over_explains_a_binding(status, cloud):
-    cloud.nova.migrations.return_value.append(Migration(status, LONG_AGO))
+def test_a_migration_that_is_under_way_explains_a_binding(status, cloud):
+    changed = datetime.now(timezone.utc) - timedelta(hours=23)
+    cloud.nova.migrations.return_value.append(Migration(status, changed))
+    assert consents(cloud) == []
+
+
+def test_so_does_a_resize_that_waits_for_its_owner(cloud):
+    waiting = server("active server", **ON_HOST, status="VERIFY_RESIZE")
+    cloud.nova.find.return_value = waiting
+    cloud.nova.migrations.return_value = [Migration("finished", LONG_AGO)]
     assert consents(cloud) == []
 
 
 @pytest.mark.parametrize(
-    "change", [{"status": "VERIFY_RESIZE"}, {"OS-EXT-STS:task_state": "migrating"}]
+    ("statuses", "consent"),
+    [
+        (["accepted"], Consent.PORT_ID),
+        (["completed", "running"], Consent.NEVER),
+        (["a new one"], Consent.NEVER),
+        (["running", "completed"], Consent.PORT_ID),
+    ],
 )
-def test_so_does_the_servers_state(change, cloud):
+def test_a_migration_that_broke_off_long_ago_hides_nothing(statuses, consent, cloud):
+    cloud.nova.migrations.return_value = [
+        Migration(status, LONG_AGO + timedelta(days))
+        for days, status in enumerate(statuses)
+    ]
+    assert consents(cloud) == [consent]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"status": "ERROR"},
+        {"status": "UNKNOWN"},
+        {"status": "MIGRATING"},
+        {"OS-EXT-STS:task_state": "migrating"},
+        {"OS-EXT-STS:power_state": 0},
+    ],
+)
+def test_a_binding_stays_where_the_guest_may_be(change, cloud):
     cloud.nova.find.return_value = server("active server", **ON_HOST, **change)
-    assert consents(cloud) == []
+    assert consents(cloud) == [Consent.NEVER]
 
 
 def test_a_migration_that_has_just_ended_is_recent(cloud):

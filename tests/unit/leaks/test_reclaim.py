@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from neutron_ovs_fix.leaks.access import Cloud
+from neutron_ovs_fix.leaks.access import Catalog, Cloud
 from neutron_ovs_fix.leaks.api import HttpError
 from neutron_ovs_fix.leaks.classifier import Context, Suspect, classify
 from neutron_ovs_fix.leaks.neutron import Neutron
@@ -20,10 +20,13 @@ CONTEXT = Context(datetime(2026, 2, 1, tzinfo=timezone.utc), timedelta(), True, 
 
 @pytest.fixture
 def cloud():
-    cloud = Cloud(mock.Mock(Nova), mock.Mock(Neutron), True, None)
+    catalog = mock.Mock(Catalog)
+    catalog.has.return_value = catalog.shares_neutron.return_value = False
+    cloud = Cloud(mock.Mock(Nova), mock.Mock(Neutron), True, None, catalog)
     cloud.nova.show.return_value = None
     cloud.neutron.extensions = {"revision-if-match"}
     cloud.neutron.attachments_of.return_value = ()
+    cloud.neutron.address_pairs.return_value = []
     cloud.neutron.show.side_effect = lambda port_id: port_json(id=port_id)
     return cloud
 

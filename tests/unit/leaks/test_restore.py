@@ -103,3 +103,31 @@ def test_no_attempt_to_create_a_port_leaves_out_its_security_groups():
     attempts = list(fields.creations(fields.settable({**PORT, "of_the_future": 1})))
     assert [body["security_groups"] for body in attempts] == [[]] * len(attempts)
     assert ["of_the_future" in body for body in attempts[:2]] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "one", "other", "same"),
+    [
+        ("mac_address", "02-BF-0A-00-00-64", "02:bf:0a:00:00:64", True),
+        ("mac_address", "02-BF-0A-00-00-64", "02:bf:0a:00:00:65", False),
+        (
+            "allowed_address_pairs",
+            [{"ip_address": "2001:DB8:0::1", "mac_address": "02bf.0a00.0064"}],
+            [{"ip_address": "2001:db8::1/128", "mac_address": "02:bf:0a:00:00:64"}],
+            True,
+        ),
+        ("fixed_ips", [{"ip_address": "::1"}], [{"ip_address": "0.0.0.1"}], False),
+        ("tags", ["a", "b"], ["b", "a"], True),
+        ("name", "DB", "db", False),
+    ],
+)
+def test_fields_are_compared_by_value(name, one, other, same):
+    assert fields.same(name, one, other) is same
+
+
+def test_a_restored_port_gives_up_the_mac_of_a_hypervisors_card():
+    card = {"binding:profile": {"device_mac_address": "b4:96:91:34:f4:36"}}
+    port = port_json("attached port", mac_address="b4:96:91:34:f4:36", **card)
+    wanted = fields.without_server(port)
+    assert wanted["mac_address"] == "fa:16:3e:4e:07:c5"
+    assert wanted["binding:profile"] == {}

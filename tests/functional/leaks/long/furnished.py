@@ -73,9 +73,10 @@ class Furnisher:
         self.admin.call("neutron", "PUT", f"/ports/{port_id}/tags", json=tags)
         return self.admin.show("neutron", "port", port_id)
 
-    def forward(self, port):
+    def forward(self, port, floating_ip=None):
         """Forward a port and a range to it. Return the path of the two rules."""
-        path = f"/floatingips/{self.add_floating_ip()['id']}/port_forwardings"
+        floating_ip = floating_ip or self.add_floating_ip()
+        path = f"/floatingips/{floating_ip['id']}/port_forwardings"
         (address,) = (a for a in port["fixed_ips"] if a["subnet_id"] == self.subnets[0])
         target = {
             "internal_port_id": port["id"],
@@ -87,5 +88,5 @@ class Furnisher:
             {"internal_port_range": "80:81", "external_port_range": "8080:8081"},
         ):
             body = {"port_forwarding": {**target, **rule}}
-            self.owner.call("neutron", "POST", path, json=body)
+            self.admin.call("neutron", "POST", path, json=body)
         return path

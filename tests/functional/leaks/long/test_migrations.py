@@ -73,3 +73,27 @@ def test_bug_1979072(owner, admin, faults, command):
     assert list(admin.bindings(owner.port)) == [OTHER_HOST]
     migrate(HOST)
     assert arrival() == HOST
+
+
+def test_a_migration_that_broke_off_years_ago(owner, cloud, admin, command):
+    server = admin.show("nova", "server", owner.server)
+    (other,) = {HOST, OTHER_HOST} - {server["OS-EXT-SRV-ATTR:host"]}
+    body = {"binding": {"host": other}}
+    admin.call("neutron", "POST", f"/ports/{owner.port}/bindings", json=body)
+    cloud.sql(
+        f"DELETE FROM nova.migrations WHERE instance_uuid = '{owner.server}';"
+        "INSERT INTO nova.migrations (created_at, uuid, instance_uuid, status,"
+        " migration_type, hidden, deleted) VALUES (UTC_TIMESTAMP - INTERVAL 2 YEAR,"
+        f" UUID(), '{owner.server}', 'accepted', 'live-migration', 0, 0)"
+    )
+    kind = ("--kind", "inactive-binding", "--project", owner.project_id)
+
+    def delete_in(state):
+        body = {"os-resetState": {"state": state}}
+        admin.call("nova", "POST", f"/servers/{owner.server}/action", json=body)
+        return command(admin, *kind, "--delete", "--port", owner.port)
+
+    run = delete_in("error")
+    assert (run.code, command.writes) == (2, [])
+    assert "The server is ERROR, so its guest may be on that host" in run.err
+    assert delete_in("active").column("Result") == {owner.port: "binding-deleted"}

@@ -1,8 +1,5 @@
 """restore-ports, on a Neutron whose ports have every field."""
 
-import json
-from pathlib import Path
-
 import pytest
 
 from tests.functional.leaks.command import naming
@@ -10,7 +7,6 @@ from tests.functional.leaks.comparison import lasting, restored
 from tests.functional.leaks.long.furnished import Furnisher
 from tests.sandbox.compute.settings import HOST
 
-FIRST_RELEASES_JOURNAL = Path(__file__).parents[3] / "unit/leaks/journal-c6f5a08.jsonl"
 EVERYTHING = ("--since", "2000-01-01")
 
 
@@ -71,6 +67,22 @@ def test_a_port_with_every_field(admin, shop, dead_server, reclaim, command):
     assert (again.code, again.column("Result")) == (0, dict.fromkeys(ids, "present"))
     assert again.column("Current ID") == run.column("Current ID")
     assert not command.writes
+
+
+def test_a_forwarding_on_another_projects_floating_ip(
+    admin, shop, outside, dead_server, reclaim, command
+):
+    port = shop.port(device_id=dead_server)
+    shop.add_floating_ip()  # This gives the network its router.
+    foreign = admin.create("neutron", "floatingip", floating_network_id=outside)
+    rules_path = shop.forward(port, foreign)
+    reclaim("--delete", port)
+    assert admin.call("neutron", "GET", rules_path)["port_forwardings"] == []
+
+    run = command.restore(admin, *EVERYTHING, "--apply")
+    rules = admin.call("neutron", "GET", rules_path)["port_forwardings"]
+    new_id = restored(admin, run, port)["id"]
+    assert [rule["internal_port_id"] for rule in rules] == [new_id] * 2
 
 
 def test_a_detach(admin, shop, dead_server, reclaim, command):
@@ -182,43 +194,3 @@ def test_a_create_that_commits_though_its_connection_drops(
     run = command.restore(admin, *EVERYTHING, "--apply")
     assert (run.code, run.column("Result")) == (0, {port["id"]: "present"})
     assert lasting(restored(admin, run, port)) == lasting({**port, "device_id": ""})
-
-
-def test_the_first_releases_journal(admin, shop, old_python, command):
-    """It is moved to this cloud by its IDs, and read with Debian 12's clients."""
-    text = FIRST_RELEASES_JOURNAL.read_text()
-    full, plain, detached = (json.loads(line)["port"] for line in text.splitlines())
-    owner = shop.owner
-    network_id = owner.create("neutron", "network")["id"]
-    ids = {
-        full["project_id"]: owner.project_id,
-        full["network_id"]: network_id,
-        full["qos_policy_id"]: shop.policy,
-        plain["security_groups"][0]: shop.add_group(),
-        detached["id"]: shop.port()["id"],
-        **dict(zip(full["security_groups"], shop.groups)),
-    }
-    for address, subnet_id in zip(full["fixed_ips"], shop.subnets):
-        like = owner.show("neutron", "subnet", subnet_id)
-        keys = ("cidr", "ip_version", "ipv6_address_mode", "ipv6_ra_mode")
-        subnet = {key: like[key] for key in keys if like[key]}
-        made = owner.create("neutron", "subnet", network_id=network_id, **subnet)
-        ids[address["subnet_id"]] = made["id"]
-    for old, new in ids.items():
-        text = text.replace(old, new)
-    (command.home / "old.jsonl").write_text(text)
-    full, plain, detached = (json.loads(line)["port"] for line in text.splitlines())
-
-    command.python = old_python
-    run = command.restore(admin, "--journal", "old.jsonl", *EVERYTHING, "--apply")
-    assert run.column("Result") == {
-        full["id"]: "partial",
-        plain["id"]: "restored",
-        detached["id"]: "restored",
-    }
-    assert run.rows[full["id"]]["Not Restored"] == "floating IP"
-    for port in (full, plain):
-        assert lasting(restored(admin, run, port)) == lasting({**port, "device_id": ""})
-    attached = admin.show("neutron", "port", detached["id"])
-    for key in ("device_id", "device_owner"):
-        assert attached[key] == detached[key] != ""
