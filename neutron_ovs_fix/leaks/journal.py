@@ -68,7 +68,10 @@ def _append_line(path: Path, line: bytes) -> None:
         if file.seek(0, os.SEEK_END):
             file.seek(0)
             lines = (text.strip(_PADDING) for text in _lines(path, file))
-            if not _starts_an_entry(next(filter(None, lines), b"")):
+            first = next(filter(None, lines), b"")
+            # A tool such as jq may have put the keys in another order.
+            is_entry = _read_line(first.decode(errors="replace"), 1, Reading())
+            if not (is_entry or _starts_an_entry(first)):
                 raise Failure(f"{path} exists and is not a journal.")
             file.seek(-1, os.SEEK_END)
             if file.read(1) != b"\n":

@@ -97,6 +97,10 @@ def test_a_journal_of_both_versions_is_read_whole():
         lambda data: b"\n" + data.replace(b"\n", b" \n\n"),
         lambda data: data.rstrip(),
         lambda data: data + bytes(100),
+        lambda data: b"\n".join(
+            json.dumps(json.loads(line), sort_keys=True).encode()
+            for line in data.splitlines()
+        ),
     ],
 )
 def test_a_journal_that_was_saved_again(resave, tmp_path):
