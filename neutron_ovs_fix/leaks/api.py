@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import functools
 import json
-from typing import Any, Callable, Iterator, NoReturn
+from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, NoReturn
 from urllib.parse import parse_qs, quote, urlsplit
 
 from keystoneauth1 import adapter, exceptions
 
 from neutron_ovs_fix.leaks import regions
-from neutron_ovs_fix.leaks.records import Json
 from neutron_ovs_fix.reporting.status import Failure
+
+if TYPE_CHECKING:
+    # audit uses this module too, and may be installed without netaddr.
+    from neutron_ovs_fix.leaks.records import Json
 
 BUSY = (429, 503)
 #: keystoneauth waits 0.5 s before the first retry and doubles that each time.
@@ -45,7 +48,7 @@ def path_of(*segments: str) -> str:
     return "".join("/" + quote(segment, safe="") for segment in segments)
 
 
-class _Answer(Json):
+class _Answer(Dict[str, Any]):
     """An object in an answer. A key that it lacks is the fault of the service."""
 
     __slots__ = ("_source",)

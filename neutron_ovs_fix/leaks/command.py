@@ -49,8 +49,6 @@ class LeakedPorts(Report):
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = super().get_parser(prog_name)
-        # No abbreviation may stand for --delete.
-        parser.allow_abbrev = False
         _add_scan_options(parser)
         _add_reclaim_options(parser)
         self._login = access.Login(parser, getattr(self.app, "arguments", ()))

@@ -43,8 +43,6 @@ class RestorePorts(Report):
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = super().get_parser(prog_name)
-        # No abbreviation may stand for --apply.
-        parser.allow_abbrev = False
         _add_options(parser)
         self._login = access.Login(parser, getattr(self.app, "arguments", ()))
         return parser

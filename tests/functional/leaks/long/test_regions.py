@@ -36,7 +36,7 @@ def test_one_must_be_chosen(admin, tenant, add_leaks, command):
     assert "several regions" in run.err
 
 
-@pytest.mark.parametrize("name", [["audit", DUMP], ["diagnose", "3ea44f39", DUMP]])
+@pytest.mark.parametrize("name", [["audit", DUMP], ["diagnose", "192.0.2.1", DUMP]])
 def test_so_for_the_commands_that_ask_only_neutron(name, admin, command):
     run = command(admin, name=name)
     assert "several regions" in run.err + run.out
