@@ -38,7 +38,11 @@ def parse():
         metavar="WAY",
         help="only these",
     )
-    add("--thorough", action="store_true", help="leave out no way for any call")
+    add(
+        "--thorough",
+        action="store_true",
+        help="every way for every call, not only for the first from each call stack",
+    )
     add("--stock", action="store_true", help="run Neutron's own agent")
     add("--debug", action="store_true", help="also print debug lines and all flows")
     add("--json", help="write the outcome of every run to this file")

@@ -20,7 +20,8 @@ from tests.unit.convergence.histories import BOTH, HISTORIES
 from tests.unit.convergence.judge import MEMO
 from tests.unit.convergence.world import World
 
-_LASTING = ("silent", "stubborn", "outage")
+#: The places in the code from which a call has been failed in every way.
+_SITES = set()
 
 
 class Run(NamedTuple):
@@ -78,6 +79,15 @@ def in_child(function):
     return child.result()
 
 
+def _is_new_site(call):
+    """A site is the call's name with the whole stack that has led to it."""
+    stack = [(f.f_code.co_name, line) for f, line in traceback.walk_stack(None)]
+    site = hash((call.channel, call.name, *stack))
+    is_new = site not in _SITES
+    _SITES.add(site)
+    return is_new
+
+
 class Stage:
     """A history that is ready to begin. Make one only in a child."""
 
@@ -85,7 +95,7 @@ class Stage:
         gc.disable()  # A collection would copy every page that a fork shares.
         function, firewall = HISTORIES[name]
         self._name, self.world = name, World(agent_class, firewall)
-        self._seam, self._names = self.world.host.seam, set()
+        self._seam = self.world.host.seam
         self._steps = function(self.world)
         next(self._steps)
         self.world.rest()
@@ -125,10 +135,15 @@ class Stage:
         return Run(name, "".join(failed), findings)
 
     def every(self, wanted, thorough):
+        """Unless it is thorough, a call from a known site is failed in only one way."""
         runs, mine = [], []
 
         def choose(count, call, ways):
-            for way in () if mine else ways if thorough else self._few(call, ways):
+            if mine:
+                return None
+            if not _is_new_site(call) and not thorough:
+                ways = [ways[count % len(ways)]]
+            for way in ways:
                 if way in wanted:
                     child = Child()
                     if not child.pid:
@@ -144,16 +159,7 @@ class Stage:
             raise
         if mine:
             mine[0].finish(lambda: Run(*mine[1:], findings))
-        return [Run(self._name, "", findings), *runs]
-
-    def _few(self, call, ways):
-        """Every call is failed, but not in the ways that mostly repeat another run."""
-        if self.world.host.is_hybrid and call.channel != "program":
-            return ways[:1]  # The history has these with the other firewall too.
-        name = self.world.steps, call.channel, call.name
-        is_first = name not in self._names
-        self._names.add(name)
-        return [way for way in ways if is_first or way not in _LASTING]
+        return [Run(self._name, "", findings), *runs], _SITES
 
     def at_random(self, seed):
         """Two or three faults, and at each call other threads may come first."""
@@ -182,13 +188,15 @@ def explore(names, agent_class, seeds, ways, thorough):
 
     def run_history(name):
         stage = Stage(name, agent_class)
-        runs = in_child(lambda: stage.every(ways, thorough))
+        runs, sites = in_child(lambda: stage.every(ways, thorough))
         runs += [in_child(lambda s=seed: stage.at_random(s)) for seed in range(seeds)]
-        return Outcome(stage.calls, runs)
+        return Outcome(stage.calls, runs), sites
 
     _load_drivers()
     for name in names:
-        yield name, in_child(functools.partial(run_history, name))
+        outcome, sites = in_child(functools.partial(run_history, name))
+        _SITES.update(sites)
+        yield name, outcome
         MEMO.clear()  # In another history the same names stand for other ports.
 
 

@@ -28,7 +28,6 @@ class World:
         self.host = host = Machine(agent_class, firewall)
         self.server = server = host.server
         self.ports, self.groups, self._rows = {}, {}, {}
-        self.steps = 0
         self.judge = Judge(host, self.ports)
         self._add_nic()
         for name, kind in NETWORKS.items():
@@ -51,7 +50,6 @@ class World:
 
     def wait(self, seconds):
         """The next step comes after this time, whatever has failed."""
-        self.steps += 1
         self.host.seam.note_change()
         self.judge.note_step()
         self.host.threads.run_for(seconds)
