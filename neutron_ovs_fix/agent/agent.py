@@ -253,17 +253,20 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     def _set_port_vlan(self, port: Any, vlan: int) -> None:
         """Do nothing. From 21 on, Neutron opens the row here, before its filter."""
 
+    @staticmethod
+    def setup_arp_spoofing_protection(bridge: Any, vif: Any, details: Any) -> None:
+        """Do nothing. Neutron asks for these flows when the rows are open already."""
+
     def _bind_devices(self, need_binding_ports: list[Any]) -> Any:
-        if self.prevent_arp_spoofing:
-            # Neutron asks for these flows below. By then the rows are open, and the
-            # bundle has yet to be sent.
-            for details in need_binding_ports:
-                with self._reconciler.neutron.flows.on_behalf_of(
-                    owners.port(details["port_id"])
-                ):
-                    self.setup_arp_spoofing_protection(
-                        self.int_br, details["vif_port"], details
-                    )
+        neutron = self._reconciler.neutron
+        for details in need_binding_ports if self.prevent_arp_spoofing else ():
+            port_id, write = (
+                details["port_id"],
+                StockAgent.setup_arp_spoofing_protection,
+            )
+            owner = owners.filter_of(port_id)
+            with neutron.failures.catching(port_id), neutron.flows.rewriting(owner):
+                write(self.int_br, details["vif_port"], details)
         present = self._reconciler.wiring.open_rows(need_binding_ports)
         return super()._bind_devices(present)
 

@@ -164,6 +164,7 @@ def assemble(
             bridge, ledger, neutron.vlans.vlan_of, reporter, early.repairs, safeguard
         ),
         safeguard=safeguard,
+        tunnels=early.tunnels,
         replay=Replay(agent, early.writer, ledger, seated, extensions, reporter),
         backlogs=(early.pushes, pulls, flushes),
         review_entries=review if agent.l2_pop else None,

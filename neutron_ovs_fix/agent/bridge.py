@@ -18,6 +18,7 @@ from neutron_ovs_fix.agent import compat
 from neutron_ovs_fix.agent.recording import Recording
 from neutron_ovs_fix.core.ledger import Ledger
 from neutron_ovs_fix.core.reading import Row
+from neutron_ovs_fix.flows.commands import read_entry
 from neutron_ovs_fix.switch import fence
 from neutron_ovs_fix.switch.bridge import SwitchAway
 from neutron_ovs_fix.switch.replica import Replica
@@ -55,12 +56,19 @@ class _Bridge(Recording):
             kwargs["check_error"] = True
         self._neutron().set_db_attribute(table_name, record, column, *args, **kwargs)
 
+    def drop_port(self, in_port: int) -> None:
+        """Neutron joins two patch ports as soon as it has shut them."""
+        self._neutron().drop_port(in_port)
+        key = read_entry(f"priority=2,in_port={in_port}").key
+        if not self._writer.in_batch and self.flows.table.is_pending(key):
+            raise RuntimeError(f"{self.br_name} has not shut port {in_port}")
+
     def shut(self, port_name: str) -> None:
         """Write the flow that drops what a patch port sends, if it has a number."""
         read = self._neutron().db_get_val
         ofport = read("Interface", port_name, "ofport", log_errors=False)
         if ofport and ofport != ovs_lib.INVALID_OFPORT:
-            self._neutron().drop_port(in_port=ofport)
+            self.drop_port(ofport)
 
     def _set_egress_bw_limit_for_port(
         self, port_name: str, max_kbps: int, max_burst_kbps: int, **_options: Any
@@ -98,6 +106,8 @@ class TunnelBridge(_Bridge, br_tun.OVSTunnelBridge):
         super().__init__(*args, **kwargs)
         #: The remote addresses of the tunnels that could not be made.
         self.unmade_tunnels: set[str] = set()
+        #: The names of those that could not be deleted.
+        self.undeleted_tunnels: set[str] = set()
         #: The ports that another program than the agent had a flow for at the start.
         self.foreign_ofports: set[int] = set()
 
@@ -110,10 +120,17 @@ class TunnelBridge(_Bridge, br_tun.OVSTunnelBridge):
         }
         super().setup_default_table(*args, **kwargs)
 
+    def delete_port(self, port_name: str) -> None:
+        self.undeleted_tunnels.add(port_name)
+        super().delete_port(port_name)
+        if not self.port_exists(port_name):
+            self.undeleted_tunnels.discard(port_name)
+
     def add_tunnel_port(
         self, port_name: str, remote_ip: str, *args: Any, **kwargs: Any
     ) -> Any:
         """Neutron only logs a failure, and never tries again."""
+        self.undeleted_tunnels.discard(port_name)
         self.unmade_tunnels.add(remote_ip)
         ofport = super().add_tunnel_port(port_name, remote_ip, *args, **kwargs)
         if not ofport or ofport == ovs_lib.INVALID_OFPORT:

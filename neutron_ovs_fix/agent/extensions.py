@@ -62,7 +62,7 @@ class Extensions:
         if self.others or policy_id:
             self._write_held_notes()  # They may look for the local VLAN in the row.
         owner = owners.extension_of(port_id)
-        with self._failures.catching(port_id), self._flows.on_behalf_of(owner):
+        with self._failures.catching(port_id, True), self._flows.on_behalf_of(owner):
             is_lost = port_id in self._lost
             self._lost.add(port_id)
             if self._local_ips and is_lost:

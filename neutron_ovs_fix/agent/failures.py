@@ -17,6 +17,10 @@ class Failures:
         self._bridge = bridge
         #: The errors that catching() has kept from Neutron, by port id.
         self.caught: dict[str, Exception] = {}
+        self.of_extensions: dict[str, Exception] = {}
+
+    def clear(self) -> None:
+        self.caught, self.of_extensions = {}, {}
 
     def raise_if_shared(self, error: Exception) -> None:
         """End the iteration if it is the switch or the server that fails."""
@@ -29,10 +33,11 @@ class Failures:
             raise error
 
     @contextlib.contextmanager
-    def catching(self, port_id: str) -> Iterator[None]:
+    def catching(self, port_id: str, is_extension: bool = False) -> Iterator[None]:
         """Let Neutron go on with its batch if this step for one port raises."""
         try:
             yield
         except Exception as error:
             self.raise_if_shared(error)
-            self.caught.setdefault(port_id, error)
+            found = self.of_extensions if is_extension else self.caught
+            found.setdefault(port_id, error)

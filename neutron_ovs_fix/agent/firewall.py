@@ -24,6 +24,7 @@ class Firewall:
         self._driver = sg_agent.firewall
         self.uses_flows = hasattr(self._driver, "conj_ip_manager")
         self.uses_chains = hasattr(self._driver, "iptables")
+        self._has_failed = False
         if self.uses_flows:
             keep_groups_in_use(self._driver)
         if hasattr(self._driver, "ipset"):
@@ -96,7 +97,14 @@ class Firewall:
         return self._bridge.dump_flows(CONSTANTS.BASE_EGRESS_TABLE)
 
     def remove(self, port_ids: Collection[str]) -> None:
-        self._sg_agent.remove_devices_filter(self.filtered(port_ids))
+        """The driver forgets a port even if its chains cannot be deleted."""
+        has_failed, self._has_failed = self._has_failed, True
+        if filtered := self.filtered(port_ids):
+            self._sg_agent.remove_devices_filter(filtered)
+        elif has_failed and self.uses_chains:
+            with self._driver.defer_apply():
+                pass
+        self._has_failed = False
 
     def vlan_freed(self, vlan: int) -> None:
         """Neutron would leave a remote group's flows to the VLAN's next network."""

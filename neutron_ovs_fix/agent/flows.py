@@ -32,6 +32,9 @@ class Flows:
     def on_behalf_of(self, owner: Owner) -> ContextManager[Any]:
         return self._writer.on_behalf_of(owner)
 
+    def rewriting(self, owner: Owner) -> ContextManager[Any]:
+        return self._writer.rewriting(owner)
+
     def commit(self) -> None:
         self._writer.commit()
 

@@ -16,6 +16,7 @@ from neutron_ovs_fix.agent.replay import Replay
 from neutron_ovs_fix.agent.safeguard import Safeguard
 from neutron_ovs_fix.agent.sweep import Stage
 from neutron_ovs_fix.agent.tags import Tags
+from neutron_ovs_fix.agent.tunnels import Tunnels
 from neutron_ovs_fix.core.ledger import Need, Refilter
 from neutron_ovs_fix.core.pacer import Pacer
 from neutron_ovs_fix.core.planner import Plan
@@ -39,6 +40,7 @@ class Upkeep(NamedTuple):
 
     tags: Tags
     safeguard: Safeguard
+    tunnels: Tunnels
     replay: Replay
     backlogs: Sequence[background.Backlog]
     review_entries: Callable[[], None] | None
@@ -270,6 +272,7 @@ class Loop:
         reconciler, upkeep, now = self._reconciler, self._upkeep, self._clock()
         if not reconciler.neutron.flows.has_deletes():
             reconciler.neutron.vlans.drain()
+        upkeep.tunnels.delete_again()
         if upkeep.healer:
             upkeep.healer.run_if_due()
         is_swept = reconciler.sweep.stage is Stage.DONE

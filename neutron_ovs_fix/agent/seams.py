@@ -77,6 +77,7 @@ SEAMS = {
         "cleanup_flows": "",
         "clone": "",
         "db_get_val": "table record column ...",
+        "drop_port": "in_port",
         "dump_flows": "table_id",
         "get_port_ofport": "port_name",
         "get_ports_attributes": "table columns ports ...",
@@ -93,6 +94,7 @@ SEAMS = {
     },
     f"{PACKAGE}.openflow.native.br_tun:OVSTunnelBridge": {
         "add_tunnel_port": "port_name remote_ip ...",
+        "delete_port": "port_name",
         "setup_default_table": "...",
     },
     "neutron_lib.rpc:Connection": {"consume_in_threads": ""},

@@ -117,6 +117,12 @@ class Tunnels:
             for _network_id, mapping in compat.local_vlans(agent.vlan_manager):
                 stop_flooding(agent, mapping, {ofport})
 
+    def delete_again(self) -> None:
+        bridge = self._agent.tun_br
+        with self.pause() as is_paused:
+            for name in list(bridge.undeleted_tunnels) if bridge and is_paused else ():
+                bridge.delete_port(name)
+
     def remove_stale(self) -> bool:
         """Call this once the server has named the other hosts. False if it is busy.
 

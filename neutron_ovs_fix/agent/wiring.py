@@ -140,18 +140,17 @@ class Wiring:
         def attempt(some: Sequence[str]) -> None:
             self._wire({i: to_wire[i] for i in some if i in to_wire}, some)
 
-        # Where the ports of an earlier run must be wired together, we wait for them.
-        at_start = self._ledger.starts_together and any(
-            ports[port_id].inherited for port_id in batch.wire
-        )
-        patience = (
-            contextlib.nullcontext if at_start else self._neutron.questions.impatient
-        )
-        self._failures.caught.clear()
-        with patience():
-            check = self._failures.raise_if_shared
+        def check(error: Exception) -> None:
+            self._failures.raise_if_shared(error)
+            if batch.is_whole:
+                raise error
+
+        self._failures.clear()
+        impatient = self._neutron.questions.impatient
+        with contextlib.nullcontext() if batch.is_whole else impatient():
             errors = isolate([*batch.wire, *batch.refilter], attempt, check)
-        for port_id, error in {**self._failures.caught, **errors}.items():
+        failures = {**self._failures.of_extensions, **self._failures.caught, **errors}
+        for port_id, error in failures.items():
             port = ports[port_id]
             if isinstance(error, NotYet):
                 port.waiting = True
@@ -195,6 +194,10 @@ class Wiring:
         for port_id in flows.incomplete(new):
             error = FlowsRejected("the switch lacks some of its flows")
             self._failures.caught.setdefault(port_id, error)
+        # An earlier run's guest is not held back, and so closed, for an extension.
+        for port_id, failure in self._failures.of_extensions.items():
+            if not self._ledger.ports[port_id].inherited:
+                self._failures.caught.setdefault(port_id, failure)
 
     def _run_neutron(
         self, details: dict[str, Details], port_ids: Sequence[str]

@@ -29,6 +29,8 @@ class Batch(NamedTuple):
     refilter: tuple[str, ...] = ()
     #: Its ports pass traffic as it is, so it gives way to whatever has come up since.
     can_wait: bool = False
+    #: It must not be tried in parts, since a part would take the others' filters.
+    is_whole: bool = False
 
 
 class Plan(NamedTuple):
@@ -138,6 +140,19 @@ def _is_in_the_way(port_id: str, seat: Row, ledger: Ledger) -> bool:
 
 
 def _batches(ledger: Ledger, now: float, one_batch: bool) -> list[Batch]:
+    if (
+        ledger.starts_together
+        and ledger.is_starting()
+        and not any(port.wired for port in ledger.ports.values())
+    ):
+        admitted = {
+            id_: port
+            for id_, port in sorted(ledger.ports.items())
+            if port.row and port.verdict is Verdict.OPEN
+        }
+        due = tuple(id_ for id_, port in admitted.items() if port.is_due(now))
+        is_ready = all(port.is_due(now) for port in admitted.values() if port.inherited)
+        return [Batch(due, is_whole=True)] if due and is_ready else []
     closed: list[str] = []
     live: list[str] = []
     inherited: list[str] = []

@@ -25,6 +25,10 @@ from neutron_ovs_fix.simulation.resources import (
 RPC_TIMEOUT = 60
 #: Another host, which has a port on every VXLAN network.
 REMOTE_ENDPOINT = "192.0.2.2"
+_REMOTE_ENTRIES = [
+    ["00:00:00:00:00:00", "0.0.0.0"],
+    ["fa:16:3e:ff:00:01", "198.19.255.1"],
+]
 _TYPE_NAMES = {
     AddressGroup: "AddressGroup",
     Port: "Port",
@@ -153,7 +157,7 @@ class Server:
                 entry = {
                     "network_type": network.type,
                     "segment_id": network.segmentation_id,
-                    "ports": {REMOTE_ENDPOINT: [["00:00:00:00:00:00", "0.0.0.0"]]},
+                    "ports": {REMOTE_ENDPOINT: _REMOTE_ENTRIES},
                 }
                 self.agent.add_fdb_entries(None, fdb_entries={network.id: entry})
 

@@ -38,7 +38,8 @@ class Host:
         )
         manager["qos"].obj = self.qos
         plain = SimpleNamespace(
-            catching=contextlib.nullcontext, on_behalf_of=contextlib.nullcontext
+            catching=lambda *_: contextlib.nullcontext(),
+            on_behalf_of=contextlib.nullcontext,
         )
         self.now = 0
         self.backlog = background.Backlog("renew", 2, lambda: self.now)

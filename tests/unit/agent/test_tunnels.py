@@ -33,10 +33,7 @@ def has_tunnel(host, address):
 def arrived(host):
     """A guest has migrated here, and l2population has named its inactive binding."""
     row = running(host, 5, bindings=[Binding(HERE), Binding(ELSEWHERE, "INACTIVE")])
-    # The simulated server names one more host for every network.
     port = host.server.ports[id_of(row)]
-    tell(host, port, ["fa:16:3e:99:00:02", "198.18.7.2"], address=REMOTE_ENDPOINT)
-    host.settle()
     return row, port
 
 
