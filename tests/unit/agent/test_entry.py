@@ -2,13 +2,17 @@
 
 import subprocess
 import sys
+import threading
+from types import SimpleNamespace
 
 import pytest
+from neutron_lib import rpc
 
 from neutron_ovs_fix import stock
 from neutron_ovs_fix.agent import bridge, seams
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.compat import StockAgent
+from neutron_ovs_fix.agent.consumers import Consumers
 from neutron_ovs_fix.simulation.host import Host
 from tests.unit.agent.steps import plug
 
@@ -55,6 +59,26 @@ def test_a_missing_seam_stops_it_before_neutrons_main():
     assert (done.returncode, done.stdout) == (1, "")
     assert f"Neutron {stock.release()}" in done.stderr
     assert "OVSNeutronAgent.process_port_info is missing" in done.stderr
+
+
+def test_no_consumer_waits_for_another_to_close(monkeypatch):
+    """One after another, their seconds would add up to the forced exit."""
+    monkeypatch.setattr(
+        rpc.Connection, "consume_in_threads", rpc.Connection.consume_in_threads
+    )
+    consumers, all_stopping, closed = Consumers(), threading.Barrier(6, timeout=30), []
+    for _connection in range(2):
+        connection = rpc.Connection()
+        connection.servers = [
+            SimpleNamespace(
+                start=lambda: None,
+                stop=all_stopping.wait,
+                wait=lambda: closed.append(True),
+            )
+        ] * 3
+        connection.consume_in_threads()
+    consumers.close(wait=60)
+    assert len(closed) == 6
 
 
 def test_this_release_has_every_seam():
