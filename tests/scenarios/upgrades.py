@@ -7,6 +7,8 @@ from tests.scenarios.outages import L2POPULATION, SWITCH_RESTART, far_port
 from tests.scenarios.registry import scenario
 
 OVS_SAVE = "/usr/share/openvswitch/scripts/ovs-save"
+#: Seconds for which a write waits for a switch that is away, before it fails.
+WAIT = 10
 
 
 def guests_of_a_remote_group(trial):
@@ -85,7 +87,9 @@ def physical_bridge_loses_its_controller(trial):
     trial.expect(lambda: state() == before, "br-phys is not as it was")
 
 
-@scenario(config=L2POPULATION, **SWITCH_RESTART)
+@scenario(
+    config={**L2POPULATION, "ovs": {"of_connect_timeout": WAIT}}, **SWITCH_RESTART
+)
 def far_port_deleted_while_the_switch_is_dead(trial):
     """ovs-vswitchd is killed, one of two other hosts loses its port, and it starts"""
     network = trial.api.network()
@@ -102,7 +106,7 @@ def far_port_deleted_while_the_switch_is_dead(trial):
     trial.agent.wait_for(lambda: ways_out() == [1, 2], "l2population's entries", 30)
     with trial.switch_away():
         trial.api.call("DELETE", f"ports/{far['id']}")
-        time.sleep(3)  # Not a wait for anything: the length is the fault.
+        time.sleep(WAIT + 4)  # Not a wait for anything: the length is the fault.
     trial.expect_recovery()
     trial.rest()
     trial.expect(lambda: ways_out() == [0, 1], "flows lead to the deleted port")
