@@ -9,6 +9,7 @@ from tests.scenarios.registry import scenario
 OVS_SAVE = "/usr/share/openvswitch/scripts/ovs-save"
 #: Seconds for which a write waits for a switch that is away, before it fails.
 WAIT = 10
+IMPATIENT = {**L2POPULATION, "ovs": {"of_connect_timeout": WAIT}}
 
 
 def guests_of_a_remote_group(trial):
@@ -87,9 +88,7 @@ def physical_bridge_loses_its_controller(trial):
     trial.expect(lambda: state() == before, "br-phys is not as it was")
 
 
-@scenario(
-    config={**L2POPULATION, "ovs": {"of_connect_timeout": WAIT}}, **SWITCH_RESTART
-)
+@scenario(config=IMPATIENT, **SWITCH_RESTART)
 def far_port_deleted_while_the_switch_is_dead(trial):
     """ovs-vswitchd is killed, one of two other hosts loses its port, and it starts"""
     network = trial.api.network()
