@@ -28,25 +28,6 @@ FLOWS, HYBRID = BOTH = "openvswitch", "iptables_hybrid"
 
 
 @history(*BOTH)
-def start_on_a_full_host(world):
-    world.boot("guest", 3, "green", "old")
-    world.stop_agent()
-    world.unplug("guest")
-    world.delete("guest")
-    yield
-    world.start_agent()
-
-
-@history(*BOTH)
-def start_on_an_empty_switch(world):
-    yield
-    world.stop_agent()
-    world.stop_switch()
-    world.start_switch()
-    world.start_agent()
-
-
-@history(*BOTH)
 def plug(world):
     yield
     world.boot("guest", 3, "blue", "old", "clients", qos_policy=POLICY)
@@ -225,3 +206,25 @@ def both_daemons_restart(world):
 def physical_bridge_is_made_anew(world):
     yield
     world.remake_physical_bridge()
+
+
+# These have the dearest runs. As the last, they have the fewest calls that are new.
+
+
+@history(*BOTH)
+def start_on_a_full_host(world):
+    world.boot("guest", 3, "green", "old")
+    world.stop_agent()
+    world.unplug("guest")
+    world.delete("guest")
+    yield
+    world.start_agent()
+
+
+@history(*BOTH)
+def start_on_an_empty_switch(world):
+    yield
+    world.stop_agent()
+    world.stop_switch()
+    world.start_switch()
+    world.start_agent()
