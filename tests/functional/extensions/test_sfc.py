@@ -10,12 +10,15 @@ from tests.sandbox.processes import wait_for
 class Chains:
     """Each leads one UDP port of a guest's through the same service function."""
 
-    def __init__(self, bench):
+    def __init__(self, bench, functions_host):
         self.host, self._api = bench.host, bench.host.api
-        self.source, self.function = (
-            self.host.boot(bench.network, port_security_enabled=False, device_id=name)
-            for name in ("source", "function")
+        unfiltered = {"network": bench.network, "port_security_enabled": False}
+        self.source = self.host.boot(device_id="source", **unfiltered)
+        self.function = self.host.guest(
+            device_id="function", **{"binding:host_id": functions_host}, **unfiltered
         )
+        if functions_host == self.host.name:
+            self.function.plug().wait_for_status("ACTIVE")
         ends = {"ingress": self.function.id, "egress": self.function.id}
         pair = self._create("port_pair", **ends)
         self._group = self._create("port_pair_group", port_pairs=[pair])
@@ -57,14 +60,17 @@ class Chains:
 
 
 @pytest.fixture
-def chains(bench):
-    chains = Chains(bench)
+def chains(cloud, bench, request):
+    is_far = getattr(request, "param", None) == "far"
+    chains = Chains(bench, cloud.paper_host(bench.host) if is_far else bench.host.name)
     yield chains
     chains.delete()
     chains.source.discard()
     chains.function.discard()
 
 
+# With the function elsewhere, the driver writes only flows that the agent can record.
+@pytest.mark.parametrize("chains", ["far"], indirect=True)
 def test_the_flows_of_a_deleted_chain_stay_deleted(chains):
     agent = chains.host.agent
     chains.add(1001)
