@@ -4,6 +4,7 @@ import pytest
 
 from tests.functional.extensions.steps import lost_in
 from tests.sandbox import oracle
+from tests.sandbox.cloud import UNDERLAY
 from tests.sandbox.processes import wait_for
 
 
@@ -61,8 +62,14 @@ class Chains:
 
 @pytest.fixture
 def chains(cloud, bench, request):
-    is_far = getattr(request, "param", None) == "far"
-    chains = Chains(bench, cloud.paper_host(bench.host) if is_far else bench.host.name)
+    host = bench.host.name
+    if getattr(request, "param", None) == "far":
+        host = cloud.paper_host(bench.host)
+        cloud.database.sql(
+            "INSERT INTO neutron.ml2_vxlan_endpoints (ip_address, udp_port, host) "
+            f"VALUES ('{UNDERLAY}.{host[len('host') :]}', 4789, '{host}')"
+        )
+    chains = Chains(bench, host)
     yield chains
     chains.delete()
     chains.source.discard()
