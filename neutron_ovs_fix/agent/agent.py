@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import time
+import typing
 from typing import Any
 
 from neutron.agent.common import ovs_lib
@@ -13,15 +14,21 @@ from neutron_lib import constants
 from oslo_config import cfg
 from oslo_log import log as logging
 
-from neutron_ovs_fix import background, options, stock
-from neutron_ovs_fix.agent import assembly, bridge, compat, footprint, owners, seams
-from neutron_ovs_fix.agent.compat import StockAgent
-from neutron_ovs_fix.agent.l2population import Entries
-from neutron_ovs_fix.agent.repairs import Repairs
-from neutron_ovs_fix.agent.sweep import Stage
-from neutron_ovs_fix.agent.tunnels import Tunnels, stop_flooding
-from neutron_ovs_fix.core.ledger import Need
-from neutron_ovs_fix.switch.writer import Writer
+from neutron_ovs_fix.agent import assembly, jobs, options
+from neutron_ovs_fix.agent.extensions.manager import BRIDGE_OVERRIDES
+from neutron_ovs_fix.agent.flows.owners import Kind, Owner
+from neutron_ovs_fix.agent.neutron import bridges, patches, releases, stock, tuning
+from neutron_ovs_fix.agent.neutron.protocols import Stock
+from neutron_ovs_fix.agent.neutron.releases import StockAgent
+from neutron_ovs_fix.agent.neutron.tuning import Start
+from neutron_ovs_fix.agent.ports.port import Need
+from neutron_ovs_fix.agent.recovery import adoption
+from neutron_ovs_fix.agent.recovery.sweep import Stage
+from neutron_ovs_fix.agent.switch.writer import Writer
+from neutron_ovs_fix.agent.telemetry.repairs import Repairs
+from neutron_ovs_fix.agent.wiring import wiring
+from neutron_ovs_fix.agent.wiring.l2population import Entries
+from neutron_ovs_fix.agent.wiring.tunnels import PUSH, Tunnels, stop_flooding
 
 LOG = logging.getLogger(__name__)
 
@@ -38,27 +45,32 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         _log_release()
         conf = conf or cfg.CONF
         conf.register_opts(options.OPTIONS, options.GROUP)
-        # Neutron's __init__ sets up the bridges, and starts its workers and its state
-        # reports. So these have to come before it.
-        footprint.quieten_idle_workers()
-        footprint.shorten_privsep_log()
-        interval, clock = conf.AGENT.polling_interval, time.monotonic
-        self._repairs = Repairs(conf.host)
-        self._pushes = background.Backlog("carry out a push", interval, clock)
-        self._tunnels = Tunnels(self, self._pushes, clock)
-        self._entries = Entries(self, self._pushes)
-        writer = Writer(interval, clock)
-        self._starting, self._handling_restart = True, False
-        # Up to Neutron 24, __init__ looks up the global OVSNeutronAgent for its own
-        # call to super(), so restore that meanwhile.
-        with stock.agent_class(StockAgent), compat.reading_conjunction_ids_as_text():
-            classes = bridge.replace_classes(bridge_classes, writer)
-            super().__init__(classes, ext_manager, conf, *args, **kwargs)
-        seams.require_attributes(self)
-        early = assembly.Early(
-            self._repairs, self._tunnels, self._entries, writer, self._pushes
+        tuning.set_worker_poll()
+        tuning.shorten_privsep_log()
+        self._jobs = jobs.Jobs(conf.AGENT.polling_interval, time.monotonic)
+        writer = Writer(self._jobs.interval, self._jobs.clock)
+        self._repairs = Repairs(conf.host, self._jobs)
+        self._tunnels, self._entries = (
+            Tunnels(self, self._jobs),
+            Entries(self, self._jobs),
         )
-        self._reconciler, self._loop = assembly.assemble(self, super(), early, clock)
+        self._starting = True
+        with patches.apply("module", None, Start()), patches.apply(
+            "ids", None, Start()
+        ):
+            classes = bridges.replace_classes(bridge_classes, writer, BRIDGE_OVERRIDES)
+            super().__init__(classes, ext_manager, conf, *args, **kwargs)
+        patches.require(self)
+        self._loop = assembly.assemble(
+            self,
+            typing.cast(Stock, super()),
+            writer,
+            self._tunnels,
+            self._entries,
+            self._repairs,
+        )
+        self._parts = self._loop.parts
+        self._restart, self._sweep = self._loop.upkeep.restart, self._loop.upkeep.sweep
         self._starting = False
 
     @staticmethod
@@ -74,7 +86,11 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     # The server's pushes, which arrive on other threads
 
     def port_update(self, context: Any, **kwargs: Any) -> None:
-        if self._starting or not self._loop.takes_as_echo(kwargs["port"]["id"]):
+        if not self._starting and self._loop.reports.takes_as_echo(
+            kwargs["port"]["id"]
+        ):
+            self._parts.pacer.wake_soon()
+        else:
             super().port_update(context, **kwargs)
 
     def network_update(self, context: Any, **kwargs: Any) -> None:
@@ -86,34 +102,23 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             if network_id in self.vlan_manager.mapping:
                 push()
 
-        self._pushes.run(("network", network_id), push_while_it_is_here)
+        self._jobs.run(PUSH, push_while_it_is_here, network_id)
 
     def tunnel_update(self, context: Any, **kwargs: Any) -> None:
-        if self.enable_tunneling:
-            push = functools.partial(super().tunnel_update, context, **kwargs)
-            self._tunnels.carry_out(
-                kwargs.get("tunnel_type", ""), kwargs.get("tunnel_ip", ""), push
-            )
+        push = functools.partial(super().tunnel_update, context, **kwargs)
+        self._tunnels.carry_out(push, **kwargs)
 
     def tunnel_delete(self, context: Any, **kwargs: Any) -> None:
-        address, delete = kwargs.get("tunnel_ip", ""), super().tunnel_delete
-
-        def push() -> None:
-            self._tunnels.retire(kwargs.get("tunnel_type", ""), address)
-            delete(context, **kwargs)
-
-        if self.enable_tunneling:
-            self._tunnels.carry_out(kwargs.get("tunnel_type", ""), address, push)
+        push = functools.partial(super().tunnel_delete, context, **kwargs)
+        self._tunnels.carry_out(push, retires=True, **kwargs)
 
     def fdb_add(self, context: Any, fdb_entries: Any) -> None:
         push = functools.partial(super().fdb_add, context)
-        if self.enable_tunneling:
-            self._tunnels.carry_out_entries(push, fdb_entries)
+        self._tunnels.carry_out_entries(push, fdb_entries)
 
     def fdb_remove(self, context: Any, fdb_entries: Any) -> None:
         push = functools.partial(super().fdb_remove, context)
-        if self.enable_tunneling:
-            self._tunnels.carry_out_entries(push, fdb_entries)
+        self._tunnels.carry_out_entries(push, fdb_entries)
 
     def add_fdb_flow(
         self, br: Any, port_info: Any, remote_ip: str, lvm: Any, ofport: int
@@ -140,7 +145,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         driver = (groups.firewall_driver or "") if groups.enable_security_group else ""
         if self._starting and driver and "noop" not in driver.lower():
             self.int_br.before_first_flow = functools.partial(
-                assembly.close_rows_on_an_empty_switch, self.int_br
+                adoption.close_rows_on_an_empty_switch, self.int_br
             )
         super().setup_integration_br()
         self.int_br.before_first_flow = None
@@ -148,105 +153,115 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     def setup_physical_bridges(self, bridge_mappings: dict[str, str]) -> None:
         """Neutron shuts br-int's end of a link only after it has opened the other."""
         for name in bridge_mappings.values():
-            self.int_br.shut(compat.patch_ports(name)[0])
+            self.int_br.shut(releases.patch_ports(name)[0])
         super().setup_physical_bridges(bridge_mappings)
 
+    def check_ovs_status(self) -> Any:
+        status = super().check_ovs_status()
+        self._restart.has_switch = status != releases.CONSTANTS.OVS_DEAD
+        is_unfinished = self._restart.has_switch and self._restart.is_due
+        return releases.CONSTANTS.OVS_RESTARTED if is_unfinished else status
+
     def _handle_ovs_restart(self, polling_manager: Any) -> None:
+        self._restart.is_due = True
+        if not self._parts.replica.read():
+            self._parts.pacer.wake_now()  # ovsdb-server has restarted too.
+            return
         # Given the polling manager, Neutron would restart ovsdb-client to hear of all
         # rows again. The ledger has no need of that, and guests are waiting.
-        neutron = functools.partial(super()._handle_ovs_restart, None)
-
-        def set_bridges_up() -> None:
-            neutron()
-            compat.restore_qos_flow(self)
-
-        self._handling_restart = True
-        self._loop.recover(set_bridges_up)
-        self._handling_restart = False
+        with self._loop.guard():
+            self._restart.recover(functools.partial(super()._handle_ovs_restart, None))
 
     def _reconfigure_physical_bridges(self, bridges: list[str]) -> Any:
         """After a reconnect to OVSDB, Neutron takes every bridge for a new one."""
-        intact = {
+        new = [
             br.br_name
             for br in self.phys_brs.values()
-            if br.br_name in bridges and br.is_intact()
-        }
-        bridges = [
-            name for name in bridges if name in self.added_bridges or name not in intact
+            if br.br_name in bridges
+            and (br.br_name in self.added_bridges or not br.is_intact())
         ]
-        self._loop.guard(lambda: self._loop.bridges_made_anew(bridges))
-        recreated = super()._reconfigure_physical_bridges(bridges)
+        with self._loop.guard():
+            for name in new:
+                self._restart.replay.forget_lost_flows(name)
+        recreated = super()._reconfigure_physical_bridges(new)
         if recreated:
-            self._reconciler.bridge_recreated()
+            self._restart.bridge_recreated()
+            self._sweep.again()
         return recreated
 
     def _report_state(self) -> None:
         self.agent_state["configurations"]["repairs"] = dict(self._repairs.counts)
-        if self._handling_restart:
-            background.start(super()._report_state)  # No filter may wait for this.
+        if not self._starting and self._restart.is_due:
+            jobs.start(super()._report_state)  # No filter may wait for this.
         else:
             super()._report_state()
 
-    # One iteration, in the order of Neutron's loop
-
-    def check_ovs_status(self) -> Any:
-        status = super().check_ovs_status()
-        self._loop.has_switch = status != compat.CONSTANTS.OVS_DEAD
-        is_unfinished = self._loop.has_switch and self._loop.is_recovering
-        return compat.CONSTANTS.OVS_RESTARTED if is_unfinished else status
-
     def tunnel_sync(self) -> Any:
-        if self._loop.is_replaying:
+        if self._restart.is_due or self._restart.replay.is_under_way:
             return True  # Guests wait for this iteration, so do it in the next.
         must_retry = super().tunnel_sync()
-        self._reconciler.sweep.knows_tunnels = not must_retry
+        self._sweep.knows_tunnels = not must_retry
         unmade = () if self.l2_pop else list(self.tun_br.unmade_tunnels)
         for address, kind in itertools.product(unmade, self.tunnel_types):
             again = functools.partial(
                 self.tunnel_update, self.context, tunnel_ip=address, tunnel_type=kind
             )
-            self._pushes.add(("tunnel", kind, address), again)
+            self._jobs.add(PUSH, again, (kind, address))
         return must_retry
 
+    # Neutron's own iteration only hands over what it has heard. Ours follows it.
+
     def _agent_has_updates(self, polling_manager: Any) -> bool:
-        return self._loop.has_work(bool(super()._agent_has_updates(polling_manager)))
+        self._loop.reports.polling_manager = polling_manager
+        can_act = self._loop.upkeep.has_bridges and self._parts.replica.read()
+        return bool(super()._agent_has_updates(polling_manager) and can_act)
 
-    def process_port_info(self, *args: Any) -> tuple[Any, ...]:
-        """Begin the iteration. process_activated_bindings() fills in the ports."""
-        named = compat.name_arguments(super().process_port_info, args)
-        self._loop.begin(
-            named["polling_manager"], named["sync"], named["updated_ports_copy"]
-        )
+    def process_port_info(
+        self, _start: float, _manager: Any, sync: bool, *rest: Any
+    ) -> Any:
+        """Up to 22 it has a parameter more, before the last five."""
+        self._parts.ledger.want(rest[-5], Need.UPDATE)
+        if sync:
+            self._loop.observer.resync()
         return {"current": set()}, {"current": set()}, 0, set()
-
-    def check_changed_vlans(self) -> set[str]:
-        """Do nothing for Neutron's events. Tags hears of each tag that changes."""
-        return set()
 
     def process_deleted_ports(self, port_info: Any) -> None:
         """To the ledger, a delete is an update after which the port is refused."""
+        while self.deleted_ports:
+            port_id = self.deleted_ports.pop()
+            self._parts.ledger.want([port_id], Need.UPDATE)
+            self._loop.reports.deleted.add(port_id)
 
     def process_activated_bindings(self, port_info: Any, activated: set[str]) -> None:
-        """Neutron has now handed over all that it has heard, so make the plan."""
-        self._reconciler.ledger.want(activated, Need.WIRE)
-        port_info.update(self._loop.plan())
+        self._parts.ledger.want(activated, Need.WIRE)
 
-    def update_stale_ofport_rules(self) -> Any:
-        """This deletes the flows of ofports that have gone, so it needs a reading."""
-        return super().update_stale_ofport_rules() if self._loop.has_reading else []
+    def check_changed_vlans(self) -> set[str]:
+        return set()
 
-    def _port_info_has_changes(self, port_info: Any) -> bool:
-        return self._loop.has_plan
+    def update_stale_ofport_rules(self) -> list[str]:
+        return []
 
     def process_network_ports(self, port_info: Any, provisioning_needed: bool) -> Any:
-        """Returns the ports that Neutron should retry: none, since the ledger does."""
-        self._loop.carry_out()
         return {"added": set(), "removed": set()}
+
+    def cleanup_stale_flows(self) -> None:
+        pass
+
+    def _dispose_local_vlan_hints(self) -> None:
+        """Up to 25, Neutron forgets an earlier run's VLANs after one iteration."""
+        if self._sweep.stage is Stage.DONE:
+            super()._dispose_local_vlan_hints()
+
+    def loop_count_and_wait(self, start_time: float, port_stats: Any) -> None:
+        changed = self._loop.iterate()
+        super().loop_count_and_wait(start_time, self.get_port_stats(changed, {}))
+        self._loop.sleep(elapsed=max(0.0, time.time() - start_time))
+
+    # Neutron's wiring, which our iteration calls
 
     def treat_vif_port(self, vif_port: Any, *args: Any) -> Any:
         """Returns whether the port is to be opened."""
-        neutron, owner = self._reconciler.neutron, owners.port(vif_port.vif_id)
-        with neutron.failures.catching(owner.name), neutron.flows.on_behalf_of(owner):
+        with wiring.on_behalf_of(self._parts, vif_port.vif_id):
             return super().treat_vif_port(vif_port, *args)
         return False
 
@@ -258,30 +273,17 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         """Do nothing. Neutron asks for these flows when the rows are open already."""
 
     def _bind_devices(self, need_binding_ports: list[Any]) -> Any:
-        neutron = self._reconciler.neutron
         for details in need_binding_ports if self.prevent_arp_spoofing else ():
             port_id, write = (
                 details["port_id"],
                 StockAgent.setup_arp_spoofing_protection,
             )
-            owner = owners.filter_of(port_id)
-            with neutron.failures.catching(port_id), neutron.flows.rewriting(owner):
+            owner = Owner(Kind.FILTER, port_id)
+            with wiring.on_behalf_of(
+                self._parts, port_id
+            ), self._parts.writer.rewriting(owner):
                 write(self.int_br, details["vif_port"], details)
-        present = self._reconciler.wiring.open_rows(need_binding_ports)
-        return super()._bind_devices(present)
-
-    def cleanup_stale_flows(self) -> None:
-        """The sweep chooses its own moment."""
-
-    def _dispose_local_vlan_hints(self) -> None:
-        """Up to 25, Neutron forgets an earlier run's VLANs after one iteration."""
-        if self._reconciler.sweep.stage is Stage.DONE:
-            super()._dispose_local_vlan_hints()
-
-    def loop_count_and_wait(self, start_time: float, port_stats: Any) -> None:
-        self._loop.guard(self._loop.end)
-        super().loop_count_and_wait(start_time, port_stats)
-        self._loop.sleep(elapsed=max(0.0, time.time() - start_time))
+        return super()._bind_devices(wiring.open_rows(self._parts, need_binding_ports))
 
 
 def _log_release() -> None:
@@ -289,6 +291,6 @@ def _log_release() -> None:
     if stock.is_newer_than_tested():
         LOG.warning(
             "Neutron %s is newer than any that neutron-ovs-fix was tested on. Its "
-            "seams match, so going on.",
+            "methods have not changed, so going on.",
             stock.release(),
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Iterator, Optional, Union
 
+from neutron_ovs_fix.agent.ports.snapshot import DEAD_VLAN
 from neutron_ovs_fix.audit import wiring as step
 from neutron_ovs_fix.audit.problems import (
     RESTART,
@@ -15,7 +16,6 @@ from neutron_ovs_fix.audit.problems import (
 )
 from neutron_ovs_fix.audit.snapshot import TUNNELS, Bridge, Interface, Segment, Snapshot
 from neutron_ovs_fix.audit.wiring import Crossing, Wiring, next_table
-from neutron_ovs_fix.core.reading import DEAD_VLAN
 from neutron_ovs_fix.flows.claims import Role
 from neutron_ovs_fix.flows.parser import PortRef
 

@@ -8,6 +8,7 @@ import itertools
 import re
 from typing import Container, Hashable, Iterable, Iterator, NamedTuple
 
+from neutron_ovs_fix.agent.ports.snapshot import DEAD_VLAN
 from neutron_ovs_fix.audit.snapshot import Interface, QosRow, Snapshot
 from neutron_ovs_fix.audit.wiring import (
     EGRESS_TRACKED,
@@ -16,7 +17,6 @@ from neutron_ovs_fix.audit.wiring import (
     TRUSTED,
     Wiring,
 )
-from neutron_ovs_fix.core.reading import DEAD_VLAN
 from neutron_ovs_fix.flows.claims import Claim, Role, proven_cookies
 from neutron_ovs_fix.flows.parser import Flow, PortRef
 

@@ -14,7 +14,7 @@ from typing import IO, Any, ContextManager, Iterator, Mapping, Sequence
 
 from oslo_config import cfg
 
-from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent.neutron import stock
 from neutron_ovs_fix.audit import dumps, snapshot
 from neutron_ovs_fix.audit.snapshot import Bridge, Snapshot, Tables
 from neutron_ovs_fix.audit.text import cells

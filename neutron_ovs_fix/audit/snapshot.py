@@ -6,8 +6,8 @@ import dataclasses
 import re
 from typing import Any, Dict, List, Mapping, NamedTuple, Sequence
 
+from neutron_ovs_fix.agent.ports.snapshot import DEAD_VLAN, HELD_VLAN
 from neutron_ovs_fix.audit import addresses
-from neutron_ovs_fix.core.reading import DEAD_VLAN, HELD_VLAN
 from neutron_ovs_fix.flows.claims import Role, are_ovns, roles
 from neutron_ovs_fix.flows.parser import Flow
 from neutron_ovs_fix.reporting.status import Failure

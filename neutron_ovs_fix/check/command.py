@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent.neutron import stock
 from neutron_ovs_fix.check.faults import FAULTS
 from neutron_ovs_fix.reporting.progress import progress_line
 from neutron_ovs_fix.reporting.report import Report
@@ -69,7 +69,7 @@ class Check(Report):
         agents = results["agents"]
         self.status = _status(agents.get(parsed_args.agent))
         self._notes.append((logging.INFO, f"Judged the Neutron in {results['path']}."))
-        self._notes += _notes(release, agents, results["missing_seams"])
+        self._notes += _notes(release, agents, results["mismatches"])
 
         rows: list[Sequence[str]] = []
         for fault in FAULTS:
@@ -122,7 +122,7 @@ def _effect(result: dict[str, Any]) -> str:
 
 def _status(results: dict[str, Any] | None) -> Status:
     if results is None:
-        return Status.FOUND  # Its seams are missing.
+        return Status.FOUND  # It does not fit this Neutron.
     verdicts = set(map(_verdict, results.values()))
     if "unknown" in verdicts:
         return Status.UNKNOWN
@@ -146,7 +146,7 @@ def _notes(
             yield logging.ERROR, f"  {error}"
     if missing:
         yield logging.ERROR, "neutron-openvswitch-agent-fix cannot run on this Neutron:"
-        for seam in missing:
-            yield logging.ERROR, f"  {seam}"
+        for mismatch in missing:
+            yield logging.ERROR, f"  {mismatch}"
     else:
-        yield logging.INFO, "All of its seams are there."
+        yield logging.INFO, "This Neutron has all the methods that it needs."

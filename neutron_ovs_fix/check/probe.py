@@ -11,8 +11,7 @@ import json
 import logging
 from typing import TYPE_CHECKING, Any
 
-from neutron_ovs_fix import stock
-from neutron_ovs_fix.agent import seams
+from neutron_ovs_fix.agent.neutron import patches, stock
 from neutron_ovs_fix.check import faults
 
 if TYPE_CHECKING:
@@ -28,14 +27,14 @@ def main(path: str) -> None:
     # The faults make the agents log errors, which here are no news.
     logging.disable()
     stock.load_entry()
-    missing = seams.missing_seams()
+    missing = patches.mismatches()
     results = {
         kind: _probe_all(kind) for kind in AGENTS if kind != "fix" or not missing
     }
     # Outside the agent's environment, this is the copy that pip has brought along.
     judged = importlib.import_module("neutron").__path__[0]
     with open(path, "w") as file:
-        json.dump({"path": judged, "missing_seams": missing, "agents": results}, file)
+        json.dump({"path": judged, "mismatches": missing, "agents": results}, file)
 
 
 def _probe_all(kind: str) -> dict[str, dict[str, Any]]:

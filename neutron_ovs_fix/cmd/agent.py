@@ -7,8 +7,7 @@ import sys
 from importlib import metadata
 from typing import Any
 
-from neutron_ovs_fix import stock
-from neutron_ovs_fix.agent import seams
+from neutron_ovs_fix.agent.neutron import patches, stock
 
 NAME = "neutron-openvswitch-agent-fix"
 
@@ -24,7 +23,7 @@ def main() -> Any:
     sys.argv[0] = os.path.join(os.path.dirname(script), stock.SCRIPT)
     try:
         stock_main = stock.load_entry()
-        missing = seams.missing_seams()
+        missing = patches.mismatches()
     except ImportError as error:
         missing = [f"its agent cannot be imported ({error})"]
     if missing:
@@ -32,23 +31,13 @@ def main() -> Any:
             f"{NAME} cannot run on Neutron {release}: {'; '.join(missing)}. "
             f"Nothing was changed. Go back to {stock.SCRIPT}."
         )
-    _take_stock_name(script)
+    # Neutron builds its process title, if it sets one, from the present title.
+    if title := sys.modules.get("setproctitle"):
+        title.setproctitle(title.getproctitle().replace(script, sys.argv[0], 1))
 
     # These must be imported after Neutron has chosen between eventlet and threads.
     from neutron_ovs_fix.agent.agent import Agent
-    from neutron_ovs_fix.cmd import ending
+    from neutron_ovs_fix.agent.neutron.process import Process
 
-    ending.ensure_exit()
-    with stock.agent_class(Agent):
-        return stock_main()
-
-
-def _take_stock_name(script: str) -> None:
-    from oslo_log import handlers
-
-    # The log file and the syslog tag are named after the script's file, not argv[0].
-    handlers._get_binary_name = lambda: stock.SCRIPT
-    # Neutron builds its process title, if it sets one, from the present title.
-    title = sys.modules.get("setproctitle")
-    if title:
-        title.setproctitle(title.getproctitle().replace(script, sys.argv[0], 1))
+    Process(Agent)
+    return stock_main()

@@ -16,7 +16,7 @@ from neutron.api.rpc.handlers import securitygroups_rpc
 from os_ken.ofproto import ofproto_v1_3, ofproto_v1_3_parser
 from oslo_config import cfg
 
-from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent.neutron import stock
 from neutron_ovs_fix.simulation.openflow import Monitor
 from neutron_ovs_fix.simulation.ovsdb_api import Api
 from neutron_ovs_fix.simulation.resources import PHYSICAL_NETWORK
@@ -96,9 +96,9 @@ def _process(host: Host) -> dict[str, Any]:
     return {
         f"{stock.AGENT_MODULE}.time": host.clock,
         "neutron_ovs_fix.agent.agent.time": host.clock,
-        "neutron_ovs_fix.background.start": host.tasks.start,
-        "neutron_ovs_fix.core.pacer.time": host.clock,
-        "neutron_ovs_fix.core.pacer.threading": SimpleNamespace(
+        "neutron_ovs_fix.agent.jobs.start": host.tasks.start,
+        "neutron_ovs_fix.agent.ports.pacer.time": host.clock,
+        "neutron_ovs_fix.agent.ports.pacer.threading": SimpleNamespace(
             Lock=threading.Lock, Event=lambda: host.clock
         ),
         f"{AGENT}._check_and_handle_signal": host.between_iterations,
@@ -134,7 +134,7 @@ def _switch(host: Host) -> dict[str, Any]:
         return host.tables[bridge.br_name].run_ofctl(command, *args, **options)
 
     return {
-        "neutron_ovs_fix.switch.monitor.Monitor": (
+        "neutron_ovs_fix.agent.switch.monitor.Monitor": (
             lambda bridge, _spawn: Monitor(host.tables[bridge])
         ),
         f"{BRIDGE}._get_dp": lambda _: (datapath, ofproto_v1_3, ofproto_v1_3_parser),

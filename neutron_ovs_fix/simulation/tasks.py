@@ -17,7 +17,7 @@ class Tasks:
         self.stalled = False
 
     def start(self, function: Callable[[], object], wait: float = 0.0) -> None:
-        """Takes the place of neutron_ovs_fix.background.start()."""
+        """Takes the place of neutron_ovs_fix.agent.jobs.start()."""
         if wait and not self._server.away and not self.stalled:
             self._run(function)
         else:

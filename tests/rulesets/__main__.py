@@ -8,7 +8,7 @@ import os
 import random
 import sys
 
-from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent.neutron import stock
 
 
 def main():

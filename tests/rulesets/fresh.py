@@ -6,7 +6,7 @@ import pickle
 import subprocess
 import sys
 
-from neutron_ovs_fix.agent.compat import StockAgent
+from neutron_ovs_fix.agent.neutron.releases import StockAgent
 from neutron_ovs_fix.simulation.host import Host
 from tests.rulesets.bridge import RealBridge
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from oslo_config import cfg
 
-from neutron_ovs_fix import options
+from neutron_ovs_fix.agent import options
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.simulation.host import Host
 from tests.rulesets import fresh, packets

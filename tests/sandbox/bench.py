@@ -162,5 +162,5 @@ class Trial:
         """Our agent does not wait for the server, so its iteration may have ended."""
         output = self.agent.output(since)
         if self.agent.kind == "stock":
-            output = COMPLETED.split(output)[-1]
-        return "port information retrieved" in output
+            return "port information retrieved" in COMPLETED.split(output)[-1]
+        return bool(COMPLETED.search(output))

@@ -1,6 +1,7 @@
 """Have one of Neutron's tests build our agent, or our bridge and filters."""
 
 import inspect
+import time
 from types import SimpleNamespace
 
 from neutron.agent import resource_cache, rpc
@@ -8,13 +9,12 @@ from neutron.conf.agent import securitygroups_rpc
 from neutron.tests.functional.agent import test_firewall
 from neutron.tests.functional.agent.l2 import base
 
-from neutron_ovs_fix import options
-from neutron_ovs_fix.agent import bridge
+from neutron_ovs_fix.agent import options
 from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.agent.filters import Filters, RemoteGroups
-from neutron_ovs_fix.agent.firewall import Firewall
+from neutron_ovs_fix.agent.neutron import bridges
+from neutron_ovs_fix.agent.switch.writer import Writer
+from neutron_ovs_fix.agent.wiring.filters import Filters
 from neutron_ovs_fix.simulation.resources import Binding, Network, Port
-from neutron_ovs_fix.switch.writer import Writer
 from tests.sandbox.processes import run
 
 
@@ -29,7 +29,7 @@ def use_in(test):
 
 
 def _use_our_firewall(built):
-    writer = Writer()
+    writer = Writer(2, time.monotonic)
     start, make = (
         base.OVSOFControllerHelper.start_of_controller,
         test_firewall.openvswitch_firewall.OVSFirewallDriver,
@@ -38,12 +38,11 @@ def _use_our_firewall(built):
     def start_with_our_bridges(helper, conf):
         start(helper, conf)
         classes = base.OVSAgentTestFramework._bridge_classes(helper)
-        helper.br_int_cls = bridge.replace_classes(classes, writer)["br_int"]
+        helper.br_int_cls = bridges.replace_classes(classes, writer)["br_int"]
 
     def make_with_our_filters(integration_bridge):
         driver = make(integration_bridge)
-        Firewall(SimpleNamespace(firewall=driver), integration_bridge)
-        built.append(Filters(driver, writer, RemoteGroups(driver, writer, [])))
+        built.append(Filters(driver, writer, []))
         # The agent makes every change of a filter within a batch.
         for name in "prepare_port_filter", "update_port_filter", "remove_port_filter":
             setattr(driver, name, _in_force(writer.batch()(getattr(driver, name))))

@@ -27,7 +27,7 @@ def load():
         # The tests look for a child of the root helper.
         OS_ROOTWRAP_CMD="timeout --foreground 1h",
     )
-    from neutron_ovs_fix import stock
+    from neutron_ovs_fix.agent.neutron import stock
 
     stock.load_entry()  # This chooses between eventlet and threads.
     import testscenarios

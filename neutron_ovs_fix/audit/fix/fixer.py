@@ -17,6 +17,7 @@ from typing import (
     TypeVar,
 )
 
+from neutron_ovs_fix.agent.ports.retry import isolate
 from neutron_ovs_fix.audit.cloud import Cloud
 from neutron_ovs_fix.audit.findings import Finding
 from neutron_ovs_fix.audit.fix import backup, caution
@@ -26,7 +27,6 @@ from neutron_ovs_fix.audit.judge import StaleFlow
 from neutron_ovs_fix.audit.problems import Problem
 from neutron_ovs_fix.audit.snapshot import Interface
 from neutron_ovs_fix.audit.survey import Survey
-from neutron_ovs_fix.core.batches import isolate
 
 if TYPE_CHECKING:
     from neutron_ovs_fix.audit.live import Switch

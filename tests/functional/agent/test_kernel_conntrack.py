@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from neutron_ovs_fix.switch.conntrack import KernelConntrack
+from neutron_ovs_fix.agent.switch.conntrack import KernelConntrack
 from tests.sandbox import isolation
 from tests.sandbox.processes import run
 

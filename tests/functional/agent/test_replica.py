@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 from ovs.db import idl as ovs_idl
 
-from neutron_ovs_fix.switch.replica import Replica, is_current
+from neutron_ovs_fix.agent.switch.replica import Replica, is_current
 from tests.sandbox.processes import Daemon, run, wait_for
 from tests.sandbox.switch import SCHEMA
 

@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 from oslo_config import cfg
 
-from neutron_ovs_fix import options, stock
+from neutron_ovs_fix.agent import options
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.neutron import stock
 from neutron_ovs_fix.simulation.host import Host
-from tests.unit.agent.steps import nearest_release
+from tests.unit.agent.steps import load_foreign_extension, nearest_release
 
 VERDICTS = Path(__file__).parents[2] / "recordings" / "stock.json"
 
@@ -44,7 +45,7 @@ def any_host(request):
     """A host for each way in which the agent recovers from a restart of the switch."""
     host = request.getfixturevalue("host")
     if request.param == "full recovery":
-        host.agent.ext_manager.others.append("an extension that we do not know")
+        load_foreign_extension(host)
     return host
 
 

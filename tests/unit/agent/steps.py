@@ -5,6 +5,7 @@ import re
 import oslo_messaging
 from packaging.version import Version
 
+from neutron_ovs_fix.agent.extensions.base import Extension
 from neutron_ovs_fix.simulation.host import Host
 from neutron_ovs_fix.simulation.resources import Binding
 
@@ -21,6 +22,10 @@ def nearest_release(recorded, release):
     """The newest recorded release up to this one, or else the oldest."""
     older = [name for name in recorded if Version(name) <= Version(release)]
     return max(older, key=Version) if older else min(recorded, key=Version)
+
+
+def load_foreign_extension(host):
+    host.agent.ext_manager.loaded["foreign"] = Extension(object(), None)
 
 
 def id_of(row):

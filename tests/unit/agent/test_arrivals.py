@@ -3,9 +3,9 @@
 import pytest
 from packaging.version import Version
 
-from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent.neutron import stock
+from neutron_ovs_fix.agent.switch import fence
 from neutron_ovs_fix.simulation.resources import Binding
-from neutron_ovs_fix.switch import fence
 from tests.unit.agent.steps import (
     ELSEWHERE,
     HERE,

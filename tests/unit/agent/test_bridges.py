@@ -4,7 +4,7 @@ import pytest
 from neutron_lib.callbacks import events, registry
 
 from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.agent.compat import CONSTANTS
+from neutron_ovs_fix.agent.neutron.releases import CONSTANTS
 from neutron_ovs_fix.simulation.host import Host
 from tests.unit.agent.steps import (
     assert_sound,

@@ -3,13 +3,14 @@
 import pytest
 
 from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.agent.compat import StockAgent
+from neutron_ovs_fix.agent.neutron.releases import StockAgent
 from neutron_ovs_fix.simulation.resources import Binding
 from neutron_ovs_fix.simulation.rows import Row
 from tests.unit.agent.steps import (
     ELSEWHERE,
     assert_sound,
     id_of,
+    load_foreign_extension,
     plug,
     running,
     set_ids,
@@ -233,7 +234,7 @@ def test_a_row_that_is_replaced_just_before_its_filter_gets_that_filter(host, se
 @pytest.mark.parametrize("secured", [True, False])
 def test_a_row_that_is_replaced_after_its_notes_is_not_opened(host, secured):
     """Neutron's firewall skips a row that lacks its notes, and reports no error."""
-    host.agent.ext_manager.others.append("one for which the notes are written early")
+    load_foreign_extension(host)  # For it, other_config is written early.
     new = replace_a_row_just_before_its_filter(host, secured)
     assert host.open_rows() == set()
     if not hasattr(host.agent, "_add_port_tag_info"):  # That writes the notes again.

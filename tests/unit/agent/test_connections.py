@@ -4,8 +4,8 @@ import pytest
 from os_ken.app.ofctl import exception
 
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.switch import conntrack
 from neutron_ovs_fix.simulation.resources import Binding
-from neutron_ovs_fix.switch import conntrack
 from tests.unit.agent.steps import (
     ELSEWHERE,
     HERE,

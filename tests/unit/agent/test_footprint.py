@@ -6,8 +6,8 @@ import psutil
 from futurist import _thread
 from oslo_privsep import daemon
 
-from neutron_ovs_fix.agent import footprint
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.neutron import tuning
 from neutron_ovs_fix.simulation.host import Host
 
 
@@ -26,7 +26,7 @@ def test_an_idle_worker_of_oslo_messaging_sleeps_longer_than_stocks(monkeypatch)
     monkeypatch.setattr(queue.Queue, "get", watched_get)
     with futurist.ThreadPoolExecutor(1) as pool:
         assert pool.submit(int, "7").result() == 7
-    assert set(timeouts) == {footprint.WORKER_POLL}
+    assert set(timeouts) == {tuning.WORKER_POLL}
 
 
 def test_the_sweep_returns_memory_that_was_freed_between_live_blocks():

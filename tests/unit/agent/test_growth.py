@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from neutron_ovs_fix import agent, core, switch
+from neutron_ovs_fix import agent
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.simulation.host import Host
 from tests.unit.agent.steps import id_of, plug, running, set_ofport, unplug, update
 
-PACKAGES = (agent, core, switch)
+PACKAGES = (agent,)
 FOLDERS = tuple(str(Path(package.__file__).parent) for package in PACKAGES)
 
 

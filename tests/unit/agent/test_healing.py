@@ -86,7 +86,7 @@ def test_the_regular_comparison_finds_what_the_monitor_has_missed(host):
 
 
 def test_the_agents_own_writes_cause_no_comparison(host, caplog):
-    caplog.set_level("DEBUG", "neutron_ovs_fix.switch.healer")
+    caplog.set_level("DEBUG", "neutron_ovs_fix.agent.recovery.healer")
     group = group_of_its_own(host)
     row = running(host, 5, groups=(group,))
     host.server.delete_rule(host.server.add_rule(group, 22))

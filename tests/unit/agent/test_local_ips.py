@@ -7,8 +7,8 @@ import pytest
 from neutron.api.rpc.callbacks import events
 from oslo_config import cfg
 
-from neutron_ovs_fix import stock
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.neutron import stock
 from tests.unit.agent.steps import id_of, plug, running, unplug
 
 pytestmark = pytest.mark.skipif(

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent.neutron import stock
 from neutron_ovs_fix.simulation.resources import Binding
 from tests.unit.agent.steps import ELSEWHERE, admitted, group_of_its_own, plug, running
 

@@ -4,9 +4,9 @@ import logging
 
 import pytest
 
-from neutron_ovs_fix import stock
 from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.agent.compat import StockAgent
+from neutron_ovs_fix.agent.neutron import stock
+from neutron_ovs_fix.agent.neutron.releases import StockAgent
 from tests.unit.agent.steps import (
     all_flows,
     assert_sound,

@@ -3,7 +3,7 @@
 import pytest
 
 from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.agent.compat import StockAgent
+from neutron_ovs_fix.agent.neutron.releases import StockAgent
 from neutron_ovs_fix.simulation.resources import Binding
 from tests.unit.agent.steps import (
     ELSEWHERE,

@@ -9,8 +9,9 @@ import pytest
 from neutron.agent.l2.extensions import qos
 from neutron.api.rpc.callbacks import events
 
-from neutron_ovs_fix import background
-from neutron_ovs_fix.agent.extensions import Extensions
+from neutron_ovs_fix.agent import jobs
+from neutron_ovs_fix.agent.extensions import base
+from neutron_ovs_fix.agent.extensions.manager import Extensions
 
 OLD, NEW = (SimpleNamespace(id="gold", rules=[limit]) for limit in (1000, 10))
 OTHER = SimpleNamespace(id="silver", rules=[500])
@@ -42,15 +43,17 @@ class Host:
             on_behalf_of=contextlib.nullcontext,
         )
         self.now = 0
-        self.backlog = background.Backlog("renew", 2, lambda: self.now)
-        self.ours = Extensions(manager, None, plain, plain, lambda: None, self.backlog)
+        self.runner = jobs.Jobs(2, lambda: self.now)
+        agent = SimpleNamespace(ext_manager=manager, context=None)
+        host = base.Host(agent, self.runner, lambda function, *args: function(*args))
+        self.ours = Extensions(host, plain, plain, lambda: None)
 
     def _write(self, port, policy):
         self.in_force[port["port_id"]] = policy
 
     def prepare(self, port_id, policy_id="gold"):
         details = {"port_id": port_id, "qos_policy_id": policy_id}
-        self.ours.prepare(details, lambda function, *args: function(*args))
+        self.ours.prepare(details)
         return details
 
     def wire(self, port_id, policy_id="gold"):
@@ -74,7 +77,7 @@ class Host:
 
     def work(self):
         self.now += 2
-        self.backlog.poll()
+        self.runner.poll()
         while self.jobs:
             self.jobs.pop()()
 
@@ -82,7 +85,7 @@ class Host:
 @pytest.fixture
 def host(monkeypatch):
     made = Host()
-    monkeypatch.setattr(background, "start", made.jobs.append)
+    monkeypatch.setattr(jobs, "start", lambda job, _wait: made.jobs.append(job))
     return made
 
 

@@ -6,7 +6,8 @@ from neutron.agent.common import ovs_lib
 from oslo_concurrency import lockutils
 
 from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.agent.bridge import IntegrationBridge
+from neutron_ovs_fix.agent.extensions.metadata_path import MetadataPath
+from neutron_ovs_fix.agent.neutron.bridges import IntegrationBridge
 from tests.unit.agent.steps import (
     all_flows,
     assert_sound,
@@ -124,7 +125,7 @@ def test_one_failure_of_ovs_ofctl_does_not_close_a_running_guest(host, monkeypat
 
 def test_a_disabled_port_gives_up_its_metadata_address(host):
     row = running(host, 5)
-    host.agent.ext_manager.notes_in_rows = ("provider_ip",)
+    host.agent.ext_manager.loaded["metadata_path"] = MetadataPath(object(), None)
     host.agent.int_br.set_db_attribute(
         "Port", row.name, "other_config", {"provider_ip": "100.100.0.7"}
     )

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 from neutron_lib.callbacks import events, registry, resources
 
-from neutron_ovs_fix.agent import compat
+from neutron_ovs_fix.agent.neutron import releases
 from tests.unit.agent.steps import (
     FLOODING,
     admitted,
@@ -87,7 +87,7 @@ def test_a_patch_port_with_a_new_number_is_not_replayed(host):
 
 
 def test_a_remote_group_admits_its_members_again(any_host):
-    if not compat.numbers_conjunctions_anew():
+    if not releases.numbers_conjunctions_anew():
         pytest.skip("Stein's firewall never writes these flows a second time")
     group = group_of_its_own(any_host)
     for ofport in (5, 6):

@@ -1,12 +1,14 @@
 """Only a change that stock would have missed is logged, counted and notified."""
 
 import logging
+import time
 from types import SimpleNamespace
 
 import pytest
 from neutron_lib import rpc
 
-from neutron_ovs_fix.agent.repairs import OUTBOX_SIZE, Repairs
+from neutron_ovs_fix.agent.jobs import Jobs
+from neutron_ovs_fix.agent.telemetry.repairs import OUTBOX_SIZE, Repairs
 from tests.unit.agent.steps import (
     assert_sound,
     id_of,
@@ -73,7 +75,7 @@ def notify_with(monkeypatch, info):
 
 
 def test_a_blocked_broker_blocks_nothing_and_fills_no_memory(bare_host, monkeypatch):
-    sent, log = [], Repairs("host")
+    sent, log = [], Repairs("host", Jobs(2, time.monotonic))
     notify_with(monkeypatch, lambda *message: sent.append(message))
     for number in range(OUTBOX_SIZE + 100):
         log.record(str(number), "device_lost")
@@ -83,7 +85,7 @@ def test_a_blocked_broker_blocks_nothing_and_fills_no_memory(bare_host, monkeypa
 
 
 def test_a_failed_notification_does_not_stop_the_next(bare_host, monkeypatch):
-    sent, log = [], Repairs("host")
+    sent, log = [], Repairs("host", Jobs(2, time.monotonic))
 
     def info(_context, event_type, payload):
         if payload["port_id"] == "first":
@@ -100,5 +102,7 @@ def test_a_failed_notification_does_not_stop_the_next(bare_host, monkeypatch):
 
 def test_an_iface_id_cannot_forge_a_log_line(bare_host, caplog):
     with caplog.at_level(logging.INFO):
-        Repairs("host").record("a\nERROR \x1b[2J", "add_missed")
+        Repairs("host", Jobs(2, time.monotonic)).record(
+            "a\nERROR \x1b[2J", "add_missed"
+        )
     assert caplog.records[0].getMessage().isprintable()

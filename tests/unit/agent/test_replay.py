@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from neutron_ovs_fix import stock
 from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.agent.compat import StockAgent
+from neutron_ovs_fix.agent.neutron import stock
+from neutron_ovs_fix.agent.neutron.releases import StockAgent
 from neutron_ovs_fix.simulation import replay
 
 FOLDER = Path(__file__).parents[2] / "recordings"

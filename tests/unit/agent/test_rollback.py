@@ -5,7 +5,7 @@ Each change of the binding's profile sets DOWN. A binding is deleted without a p
 
 from packaging.version import Version
 
-from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent.neutron import stock
 from neutron_ovs_fix.simulation.resources import Binding
 from tests.unit.agent.steps import (
     ELSEWHERE,

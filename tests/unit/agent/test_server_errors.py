@@ -4,8 +4,8 @@ import oslo_messaging
 import pytest
 from oslo_config import cfg
 
-from neutron_ovs_fix.agent import compat
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.neutron import releases
 from neutron_ovs_fix.simulation.resources import Network
 from tests.unit.agent.steps import (
     assert_sound,
@@ -65,7 +65,7 @@ def test_a_guest_that_waits_for_the_server_keeps_no_others_revoked_rule(host):
     host.server.delete_rule(rule)
     fail_pulls(host, lambda _kind, query: stuck in str(query))
     host.start_agent()
-    host.settle(6 if compat.numbers_conjunctions_anew() else 70)
+    host.settle(6 if releases.numbers_conjunctions_anew() else 70)
     assert not host.table.has(tcp_dst="0x0016")
     assert host.open_rows() == set()
 

@@ -4,10 +4,10 @@ from unittest import mock
 
 import pytest
 
-from neutron_ovs_fix.agent import compat
 from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.core import planner
-from neutron_ovs_fix.core.ledger import Verdict
+from neutron_ovs_fix.agent.neutron import releases
+from neutron_ovs_fix.agent.ports import planner
+from neutron_ovs_fix.agent.ports.port import Admission
 from neutron_ovs_fix.simulation.rows import Row
 from tests.unit.agent.steps import (
     admitted,
@@ -38,13 +38,13 @@ def test_a_new_port_goes_first_and_the_old_ones_still_admit_their_group(host):
     assert_sound(host)
     assert len(before) == len(old)
     assert host.server.reports[0] == (id_of(new), "ACTIVE")
-    if compat.numbers_conjunctions_anew():
+    if releases.numbers_conjunctions_anew():
         assert all(before <= addresses for addresses in seen)
     assert all(a.count("conjunction") == 1 for a in conjunction_flows(host).values())
 
 
 def test_a_plug_during_a_start_does_not_wait_for_all_the_old_ports(host, monkeypatch):
-    if not compat.numbers_conjunctions_anew():
+    if not releases.numbers_conjunctions_anew():
         pytest.skip("on Stein an earlier run's ports are wired together")
     monkeypatch.setattr(planner, "START_BATCH", 2)
     for ofport in range(10, 16):
@@ -177,7 +177,7 @@ def strangers_admitted(host, ofports):
 
 
 def test_a_new_group_does_not_get_the_conjunction_of_an_old_one(any_host):
-    if not compat.numbers_conjunctions_anew():
+    if not releases.numbers_conjunctions_anew():
         pytest.skip("Stein's firewall always begins with the same ids")
     host = any_host
     running(host, 5, groups=(group_of_its_own(host),))
@@ -203,17 +203,17 @@ def test_nor_if_the_switch_restarts_before_the_sweep(host, order):
 
 
 def test_a_new_port_that_leaves_takes_nothing_from_an_old_one(host):
-    if not compat.numbers_conjunctions_anew():
+    if not releases.numbers_conjunctions_anew():
         pytest.skip("on Stein an earlier run's ports are wired together")
     group = group_of_its_own(host)
     old = id_of(running(host, 5, groups=(group,)))
     host.stop_agent()
     new = plug(host, 6, host.new_port(groups=(group,)))
     host.start_agent()
-    cache = host.agent._reconciler.cache
-    judge = cache.judge
-    cache.judge = lambda id_, seen: (
-        (Verdict.WAITING, {}) if id_ == old else judge(id_, seen)
+    lookups = host.agent._loop.parts.lookups
+    judge = lookups.admit
+    lookups.admit = lambda id_, seen: (
+        (Admission.WAITING, {}) if id_ == old else judge(id_, seen)
     )
     host.settle(3)
     assert host.table.has(reg5=6)
@@ -221,8 +221,8 @@ def test_a_new_port_that_leaves_takes_nothing_from_an_old_one(host):
     host.settle(6)
     assert admitted(host, 5)
     assert host.tables["br-tun"].has(table=4, priority=1)
-    del cache.judge
-    host.agent._reconciler.ledger.stop_waiting()
+    del lookups.admit
+    host.agent._loop.parts.ledger.stop_waiting()
     assert_sound(host)
 
 

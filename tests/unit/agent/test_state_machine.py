@@ -8,9 +8,9 @@ import pytest
 from hypothesis import stateful
 from hypothesis import strategies as st
 
-from neutron_ovs_fix import stock
 from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.agent.compat import StockAgent
+from neutron_ovs_fix.agent.neutron import stock
+from neutron_ovs_fix.agent.neutron.releases import StockAgent
 from neutron_ovs_fix.simulation.host import Host
 from tests.unit.agent.steps import (
     all_flows,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from neutron_ovs_fix import stock
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.neutron import stock
 from neutron_ovs_fix.simulation.host import Host
 from neutron_ovs_fix.simulation.resources import Binding
 from tests.unit.agent.steps import (

@@ -11,7 +11,7 @@ def sleep_after(host, action):
     host.settle()
     action()
     before = host.clock.now
-    host.agent.loop_count_and_wait(before, {})
+    host.agent._loop.sleep(elapsed=0)
     return host.clock.now - before
 
 
@@ -73,4 +73,4 @@ def test_a_loop_that_nothing_wakes_remembers_no_port_for_that(bare_host, configu
     for ofport in range(5, 10):
         unplug(bare_host, running(bare_host, ofport))
     bare_host.settle(30)
-    assert bare_host.agent._loop._pacer._by_port == {}
+    assert bare_host.agent._parts.pacer._by_port == {}

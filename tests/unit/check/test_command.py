@@ -11,7 +11,7 @@ import pytest
 from packaging.version import Version
 
 import neutron_ovs_fix
-from neutron_ovs_fix import stock
+from neutron_ovs_fix.agent.neutron import stock
 from neutron_ovs_fix.check.faults import FAULTS
 from tests.unit.agent.steps import nearest_release
 
@@ -76,7 +76,7 @@ def test_stock_has_faults_and_ours_has_none(unpatched):
     assert list(unpatched.rows) == [fault.__name__ for fault in FAULTS]
     assert "affected" in column(unpatched, "Stock") <= {"affected", "ok"}
     assert column(unpatched, "Fix") == {"ok"}
-    assert "All of its seams are there" in unpatched.stderr
+    assert "This Neutron has all the methods that it needs" in unpatched.stderr
     for fault, case in CASES.items():
         recorded = RECORDED[nearest_release(RECORDED, stock.release())][case]
         assert (unpatched.rows[fault]["Stock"] == "affected") == bool(recorded)
@@ -100,7 +100,7 @@ def test_a_backport_shows_though_the_version_is_the_same(unpatched, tmp_path):
     assert patched.rows["update_race"]["Stock"] == "ok"
 
 
-def test_a_missing_seam_is_named_and_stock_is_still_tried(tmp_path):
+def test_a_missing_method_is_named_and_stock_is_still_tried(tmp_path):
     done = check(tmp_path, "--agent", "fix", patch="del Agent._report_state")
     assert done.returncode == 1
     assert "OVSNeutronAgent._report_state is missing" in done.stderr

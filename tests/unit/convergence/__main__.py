@@ -82,7 +82,7 @@ def main():
     warnings.simplefilter("ignore")
     logging.disable()
     from neutron_ovs_fix.agent.agent import Agent
-    from neutron_ovs_fix.agent.compat import StockAgent
+    from neutron_ovs_fix.agent.neutron.releases import StockAgent
     from tests.unit.convergence import runs
 
     agent_class = StockAgent if arguments.stock else Agent

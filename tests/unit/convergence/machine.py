@@ -114,7 +114,7 @@ class Machine(Host):
 
         self.clock.sleep = time.sleep = threads.wait
         time.time = time.monotonic = self.clock.time
-        _patch("neutron_ovs_fix.background.start", start)
+        _patch("neutron_ovs_fix.agent.jobs.start", start)
         stand_in = SimpleNamespace(
             Lock=threads.lock,
             RLock=threads.reentrant_lock,
@@ -122,14 +122,14 @@ class Machine(Host):
             local=local,
         )
         for name, module in list(sys.modules.items()):
-            if name.startswith((*_PACKAGES, "neutron_ovs_fix.background")):
+            if name.startswith((*_PACKAGES, "neutron_ovs_fix.agent.jobs")):
                 _replace_threading(module, stand_in)
         locks = collections.defaultdict(threads.lock)
         lockutils = "oslo_concurrency.lockutils"
         _patch(f"{lockutils}.internal_lock", lambda name, *_, **__: locks[name])
         _patch(f"{lockutils}.ReaderWriterLock", threads.reentrant_lock)
         # To give memory back would take longer than all the rest of a run.
-        _patch("neutron_ovs_fix.agent.footprint.return_free_memory", lambda: None)
+        _patch("neutron_ovs_fix.agent.neutron.tuning.return_free_memory", lambda: None)
 
     # ovs-vswitchd and ovsdb-server
 
@@ -172,7 +172,7 @@ class Machine(Host):
         _patch("neutron.agent.common.ovs_lib.OVSBridge.run_ofctl", ofctl)
         _patch(f"{patches.BRIDGE}._send_msg", send)
         _patch(
-            "neutron_ovs_fix.switch.monitor.Monitor",
+            "neutron_ovs_fix.agent.switch.monitor.Monitor",
             lambda bridge, _spawn: MonitorRun(self, bridge),
         )
         _patch("neutron.agent.ovsdb.impl_idl.api_factory", lambda: database)

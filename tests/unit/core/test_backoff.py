@@ -1,4 +1,4 @@
-from neutron_ovs_fix.core.backoff import Backoff
+from neutron_ovs_fix.agent.ports.retry import Backoff
 
 
 def fight(backoff, until):

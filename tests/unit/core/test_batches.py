@@ -1,6 +1,6 @@
 import pytest
 
-from neutron_ovs_fix.core.batches import isolate
+from neutron_ovs_fix.agent.ports.retry import isolate
 
 
 def test_one_bad_item_among_many_costs_few_calls_and_fails_alone():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from neutron_ovs_fix.core import planner
-from neutron_ovs_fix.core.ledger import Need, Verdict
+from neutron_ovs_fix.agent.ports import planner
+from neutron_ovs_fix.agent.ports.port import Admission, Need
 from tests.unit.core.world import INTERVAL, World, wired_by
 
 
@@ -17,7 +17,6 @@ def test_a_new_row_is_fenced_and_wired_and_then_left_alone(world):
     plan = world.iterate()
     assert (plan.fence, wired_by(plan)) == ([row], ["a"])
     assert not any(world.plan())
-    assert not planner.has_work(world.ledger, world.now)
 
 
 def test_a_port_without_its_device_is_parked_for_as_long_as_its_row_stays(world):
@@ -31,13 +30,12 @@ def test_a_port_without_its_device_is_parked_for_as_long_as_its_row_stays(world)
     assert wired_by(world.iterate()) == ["a"]
 
 
-def test_a_port_that_has_gone_loses_its_seat_at_once_and_its_vlan_later(world):
+def test_a_port_that_has_gone_loses_its_flows_at_once_and_its_vlan_later(world):
     row = world.boot("a", 5)
     world.delete(row)
     plan = world.iterate()
     assert (plan.release, plan.forget) == ({"a": row}, set())
     world.now += INTERVAL
-    assert planner.has_work(world.ledger, world.now)
     assert world.iterate().forget == {"a"}
 
 
@@ -84,15 +82,15 @@ def test_of_two_live_rows_the_newer_is_wired_and_the_other_fenced(world):
     old = world.boot("a", 5)
     new = world.add("a", 6, name="aaa")
     assert old in world.iterate().fence
-    assert world.ledger.ports["a"].seat == new
+    assert world.ledger.ports["a"].installed == new
     world.delete(new)
     world.iterate()
-    assert world.ledger.ports["a"].seat == old
+    assert world.ledger.ports["a"].installed == old
 
 
-@pytest.mark.parametrize("verdict", [Verdict.FOREIGN, Verdict.WAITING])
-def test_a_row_that_may_be_an_operators_own_is_not_fenced(world, verdict):
-    world.verdicts["a"] = verdict
+@pytest.mark.parametrize("admission", [Admission.FOREIGN, Admission.WAITING])
+def test_a_row_that_may_be_an_operators_own_is_not_fenced(world, admission):
+    world.admissions["a"] = admission
     world.add("a", 5)
     world.add("", 6, mac="")
     assert not any(world.iterate())
@@ -100,25 +98,25 @@ def test_a_row_that_may_be_an_operators_own_is_not_fenced(world, verdict):
 
 def test_a_row_that_nova_has_named_is_fenced_before_the_server_has_answered(world):
     port_id = "03ee196c-fc0a-429c-b03a-2adab98b57a1"
-    world.verdicts[port_id] = Verdict.WAITING
+    world.admissions[port_id] = Admission.WAITING
     row = world.add(port_id, 5, name="tap03ee196c-fc")
     plan = world.iterate()
     assert (plan.fence, plan.batches) == ([row], [])
 
 
-@pytest.mark.parametrize("verdict", [Verdict.CLOSED, Verdict.FOREIGN])
-def test_a_wired_port_that_is_refused_is_fenced_and_released(world, verdict):
+@pytest.mark.parametrize("admission", [Admission.DISABLED, Admission.FOREIGN])
+def test_a_wired_port_that_is_refused_is_fenced_and_released(world, admission):
     row = world.boot("a", 5)
-    world.verdicts["a"] = verdict
+    world.admissions["a"] = admission
     world.ledger.want(["a"], Need.UPDATE)
     plan = world.iterate()
     assert (plan.fence, plan.release, plan.batches) == ([row], {"a": row}, [])
 
 
-@pytest.mark.parametrize("verdict", [Verdict.WAITING, Verdict.FAILED])
-def test_a_wired_port_without_a_verdict_runs_on_and_gets_new_rules(world, verdict):
+@pytest.mark.parametrize("admission", [Admission.WAITING, Admission.FAILED])
+def test_a_wired_port_without_a_admission_runs_on_and_gets_new_rules(world, admission):
     world.boot("a", 5)
-    world.verdicts["a"] = verdict
+    world.admissions["a"] = admission
     world.ledger.want(["a"], Need.UPDATE)
     world.ledger.want_refilter(["a"])
     plan = world.plan()
@@ -128,7 +126,7 @@ def test_a_wired_port_without_a_verdict_runs_on_and_gets_new_rules(world, verdic
 
 def test_a_rebinding_port_is_given_an_interval(world):
     row = world.boot("a", 5)
-    world.verdicts["a"] = Verdict.REBINDING
+    world.admissions["a"] = Admission.REBINDING
     world.ledger.want(["a"], Need.UPDATE)
     assert not any(world.iterate())
     world.now += INTERVAL
@@ -136,11 +134,11 @@ def test_a_rebinding_port_is_given_an_interval(world):
 
 
 def test_a_port_that_waits_for_the_server_holds_up_no_other(world):
-    world.verdicts["a"] = Verdict.WAITING
+    world.admissions["a"] = Admission.WAITING
     world.add("a", 5)
     world.add("b", 6)
     assert wired_by(world.iterate()) == ["b"]
-    del world.verdicts["a"]
+    del world.admissions["a"]
     world.ledger.stop_waiting()
     assert wired_by(world.iterate()) == ["a"]
 
@@ -148,10 +146,10 @@ def test_a_port_that_waits_for_the_server_holds_up_no_other(world):
 def test_an_earlier_runs_ports_are_not_fenced_and_are_wired_together(world):
     rows = [world.add(f"p{n:02}", n + 1) for n in range(2 * planner.BATCH)]
     uuids = {row.uuid for row in rows}
-    world.ledger.adopt(world.reading, claimed=uuids, running=uuids)
-    world.verdicts["p00"] = Verdict.WAITING
+    world.ledger.adopt(world.snapshot, claimed=uuids, running=uuids)
+    world.admissions["p00"] = Admission.WAITING
     assert not any(world.iterate())
-    del world.verdicts["p00"]
+    del world.admissions["p00"]
     world.ledger.stop_waiting()
     plan = world.iterate()
     assert (plan.fence, len(plan.batches), len(wired_by(plan))) == ([], 1, len(rows))
@@ -186,7 +184,7 @@ def test_a_failed_teardown_is_retried_until_a_live_port_needs_its_place(world):
     row = world.boot("a", 5)
     world.delete(row)
     world.plan()
-    world.ledger.unseat("a", row, failed=True, now=world.now)
+    world.ledger.release("a", row, failed=True, now=world.now)
     assert world.plan().release == {}
     world.now += INTERVAL
     assert world.plan().release == {"a": row}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from neutron_ovs_fix.core.reports import ReportQueue
+from neutron_ovs_fix.agent.ports.reports import ReportQueue
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import pytest
 
-from neutron_ovs_fix.core.reading import Row, TrunkBridge
-from neutron_ovs_fix.core.trunks import Trunks
+from neutron_ovs_fix.agent.ports.snapshot import Row, TrunkBridge
+from neutron_ovs_fix.agent.ports.trunks import Trunks
 
 NOTES = {"trunk_id": "trunk", "bridge_name": "tbr-1"}
 
@@ -24,7 +24,7 @@ def trunks():
 @pytest.mark.parametrize("left", [bridge(row=None), {}], ids=["the row", "the bridge"])
 def test_a_trunk_is_removed_once_an_interval_after_its_parent(trunks, left):
     assert not any(trunks.observe(left, now=10))
-    assert (trunks.has_work(11), trunks.has_work(12)) == (False, True)
+    assert not any(trunks.observe(left, now=11))
     assert trunks.observe(left, now=12).removed == [bridge()["tbr-1"]]
     assert not any(trunks.observe(left, now=20))
 

@@ -2,9 +2,10 @@
 
 import itertools
 
-from neutron_ovs_fix.core import planner
-from neutron_ovs_fix.core.ledger import Ledger, Verdict
-from neutron_ovs_fix.core.reading import Reading, Row
+from neutron_ovs_fix.agent.ports import planner
+from neutron_ovs_fix.agent.ports.ledger import Ledger
+from neutron_ovs_fix.agent.ports.port import Admission
+from neutron_ovs_fix.agent.ports.snapshot import Row, Snapshot
 
 INTERVAL = 2
 
@@ -12,12 +13,12 @@ INTERVAL = 2
 class World:
     def __init__(self):
         self.ledger, self.now = Ledger(INTERVAL), 100.0
-        self.rows, self.verdicts = {}, {}
+        self.rows, self.admissions = {}, {}
         self._stamps = itertools.count(1)
 
     @property
-    def reading(self):
-        return Reading(dict(self.rows), {}, {})
+    def snapshot(self):
+        return Snapshot(dict(self.rows), {}, {})
 
     def add(self, port_id, ofport, **fields):
         stamp = next(self._stamps)
@@ -34,26 +35,24 @@ class World:
         del self.rows[row.uuid]
 
     def plan(self, one_batch=False):
-        """A port is OPEN unless `verdicts` says otherwise."""
-        self.ledger.observe(self.reading, self.now)
+        """A port is OPEN unless `admissions` says otherwise."""
+        self.ledger.observe(self.snapshot, self.now)
         for port_id, port in self.ledger.ports.items():
             if port.is_due(self.now):
-                verdict = self.verdicts.get(port_id, Verdict.OPEN)
-                known = verdict not in (Verdict.FOREIGN, Verdict.WAITING)
-                self.ledger.hear(port_id, verdict, known, self.now)
-        return planner.plan(self.ledger, self.reading, self.now, one_batch)
+                admission = self.admissions.get(port_id, Admission.OPEN)
+                known = admission not in (Admission.FOREIGN, Admission.WAITING)
+                self.ledger.hear(port_id, admission, known, self.now)
+        return planner.plan(self.ledger, self.now, True, one_batch)
 
     def iterate(self):
         """Plan, and note that all of it has succeeded."""
         plan, ledger = self.plan(), self.ledger
-        for row in plan.fence:
-            ledger.claimed.add(row.uuid)
-            ledger.fenced[row.uuid] = row
-        for port_id, seat in plan.release.items():
-            ledger.unseat(port_id, seat, failed=False, now=self.now)
+        ledger.note_fenced(plan.fence)
+        for port_id, row in plan.release.items():
+            ledger.release(port_id, row, failed=False, now=self.now)
         for port_id in wired_by(plan):
-            ledger.seat(port_id, ledger.ports[port_id].row.mac)
-            ledger.fenced.pop(ledger.ports[port_id].seat.uuid, None)
+            ledger.begin(port_id, ledger.ports[port_id].row.mac)
+            ledger.fenced.pop(ledger.ports[port_id].installed.uuid, None)
             ledger.finish(port_id)
         for port_id in plan.forget:
             del ledger.ports[port_id]

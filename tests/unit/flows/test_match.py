@@ -1,11 +1,11 @@
 import pytest
 
-from neutron_ovs_fix.flows import match
-from neutron_ovs_fix.flows.commands import read_entry
+from neutron_ovs_fix.openflow import match
+from neutron_ovs_fix.openflow.flow import read_flow
 
 
 def key(words):
-    return read_entry(f"table=82,priority=70,{words},actions=drop").key
+    return read_flow(f"table=82,priority=70,{words},actions=drop").key
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,17 @@
 import pytest
 
-from neutron_ovs_fix.flows.commands import read_entry, read_selector
-from neutron_ovs_fix.flows.drift import Comparison
-from neutron_ovs_fix.flows.table import Owner, Table
+from neutron_ovs_fix.agent.flows.drift import Comparison
+from neutron_ovs_fix.agent.flows.owners import Kind, Owner
+from neutron_ovs_fix.agent.flows.table import Table
+from neutron_ovs_fix.openflow.flow import read_flow, read_selector
 
-A, B = Owner("port", "a", is_whole=True), Owner("port", "b", is_whole=True)
-BRIDGE = Owner("bridge", "br-int")
+A, B = Owner(Kind.FILTER, "a"), Owner(Kind.FILTER, "b")
+BRIDGE = Owner(Kind.BRIDGE, "br-int")
 LEARN = "learn(table=20,hard_timeout=300,cookie=0x1)"
 
 
 def flow(match, actions="drop", cookie=1, table=0):
-    return read_entry(
+    return read_flow(
         f"cookie={cookie},table={table},priority=5,{match},actions={actions}"
     )
 
@@ -89,14 +90,14 @@ def test_a_flow_that_was_written_directly_outlives_an_earlier_wide_delete(table)
 
 def test_a_failed_write_is_undone_if_nobody_wants_its_flow_any_more(table):
     table.add(flow("in_port=3"), A)
-    table.failed(change.entry for change in table.changes().values())
+    table.failed(change.flow for change in table.changes().values())
     table.delete(read_selector("cookie=1/-1,in_port=3", strict=False))
     assert commit(table) == [flow("in_port=3").delete_line()]
 
 
 def test_a_flow_whose_delete_has_failed_is_written_when_it_is_wanted_again(table):
     table.release(A)
-    table.failed(change.entry for change in table.changes().values())
+    table.failed(change.flow for change in table.changes().values())
     table.add(flow("in_port=1"), A)
     assert commit(table) == [flow("in_port=1").add_line()]
 

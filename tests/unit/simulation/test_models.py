@@ -4,7 +4,7 @@ import pytest
 from neutron.agent.common import ovs_lib
 from ovsdbapp.backend.ovs_idl.idlutils import RowNotFound
 
-from neutron_ovs_fix.agent.compat import StockAgent
+from neutron_ovs_fix.agent.neutron.releases import StockAgent
 from neutron_ovs_fix.simulation.host import Host
 from tests.unit.agent.steps import nearest_release, running, update
 

@@ -2,7 +2,7 @@
 
 from os_ken.app.ofctl import exception
 
-from neutron_ovs_fix.switch import conntrack
+from neutron_ovs_fix.agent.switch import conntrack
 
 
 def test_an_ovs_without_the_flush_by_address_is_asked_once():

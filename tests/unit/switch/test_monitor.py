@@ -2,8 +2,8 @@ import io
 from types import SimpleNamespace
 from unittest import mock
 
-from neutron_ovs_fix import background
-from neutron_ovs_fix.switch.monitor import Monitor
+from neutron_ovs_fix.agent import jobs
+from neutron_ovs_fix.agent.switch.monitor import Monitor
 
 #: As Open vSwitch 3.1 prints them.
 EVENTS = b"""NXST_FLOW_MONITOR reply (xid=0x0):
@@ -16,7 +16,7 @@ EVENTS = b"""NXST_FLOW_MONITOR reply (xid=0x0):
 def test_a_flood_of_changes_is_counted_in_few_reads_of_a_pipe_without_a_buffer(
     monkeypatch,
 ):
-    monkeypatch.setattr(background, "start", lambda function: function())
+    monkeypatch.setattr(jobs, "start", lambda function: function())
     pipe = SimpleNamespace(read=mock.Mock(wraps=io.BytesIO(EVENTS * 10_000).read))
     process = mock.MagicMock(stdout=io.BytesIO(EVENTS), stderr=pipe)
     process.__enter__.return_value = process

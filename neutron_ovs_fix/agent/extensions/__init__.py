@@ -1,0 +1,1 @@
+"""What each of Neutron's agent extensions needs beside its own code."""

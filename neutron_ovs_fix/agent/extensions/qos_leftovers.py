@@ -1,0 +1,87 @@
+"""Delete the meters, and the rows for minimum bandwidths, that an earlier run has left.
+
+Each run puts its queues into a new QoS row, and Neutron never deletes the old one.
+That row then keeps every queue in it from being deleted with its port.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Iterable
+
+from oslo_concurrency import lockutils
+from oslo_log import log as logging
+
+from neutron_ovs_fix.agent.extensions import qos_policies
+from neutron_ovs_fix.agent.neutron.protocols import NeutronAgent
+from neutron_ovs_fix.agent.neutron.releases import CONSTANTS
+from neutron_ovs_fix.openflow.flow import read_flow
+
+LOG = logging.getLogger(__name__)
+
+_KIND = "minimum_bandwidth"
+_METER = re.compile(r"\bmeter:(\d+)")
+#: The tables for rate limits. Each came with a later release than Stein.
+_METER_TABLES = {
+    getattr(CONSTANTS, name, None)
+    for name in ("PACKET_RATE_LIMIT", "BANDWIDTH_RATE_LIMIT")
+}
+
+
+def _meters(lines: Iterable[str]) -> set[int]:
+    return {
+        int(found[1])
+        for line in lines
+        if "meter:" in line and (found := _METER.search(line))
+        if read_flow(line).table in _METER_TABLES
+    }
+
+
+class Leftovers:
+    def __init__(self, agent: NeutronAgent, dump: Iterable[str]) -> None:
+        """Make this before any port is wired."""
+        self._agent, self._ovsdb = agent, agent.int_br.ovsdb
+        self._meters = _meters(dump)
+        self._rows = {row["_uuid"] for row in self._find("QoS", "_type")}
+        self._queues = {row["_uuid"] for row in self._find("Queue", "type")}
+
+    def _find(self, table: str, key: str, *columns: str) -> Any:
+        condition = "external_ids", "=", {key: _KIND}
+        command = self._ovsdb.db_find(table, condition, columns=["_uuid", *columns])
+        return command.execute(check_error=True)
+
+    def delete(self) -> None:
+        """A wired port has its queue in the new row. Any other gets one when wired."""
+        bridge = self._agent.int_br
+        for meter in self._meters and self._meters - _meters(bridge.flows.dump()):
+            LOG.info("Deleting meter %d, which no flow uses any more", meter)
+            bridge.delete_meter(meter)
+        self._meters = set()
+        try:
+            if self._rows or self._queues:
+                # Or a push could put the new row in force, only for us to clear it.
+                with lockutils.lock(qos_policies.LOCK, do_log=False):
+                    self._delete()
+        except Exception:  # This must not hold the sweep of the flows up.
+            LOG.exception("Cannot delete the QoS rows of an earlier run")
+        self._rows, self._queues = set(), set()
+
+    def _delete(self) -> None:
+        ovsdb, bridges = self._ovsdb, self._agent.phys_brs.values()
+        ours = {name for bridge in bridges for name in bridge.get_port_name_list()}
+        ours.update(bridge.br_name for bridge in bridges)
+        unused = {row["_uuid"] for row in self._find("Queue", "type")} & self._queues
+        commands = []
+        for row in self._find("QoS", "_type", "queues"):
+            find = ovsdb.db_find("Port", ("qos", "=", row["_uuid"]), columns=["name"])
+            users = {port["name"] for port in find.execute(check_error=True)}
+            if row["_uuid"] in self._rows and users <= ours:
+                LOG.info("Deleting QoS row %s of an earlier run", row["_uuid"])
+                commands += [ovsdb.db_clear("Port", name, "qos") for name in users]
+                commands.append(ovsdb.db_destroy("QoS", row["_uuid"]))
+            else:
+                unused -= {queue.uuid for queue in row["queues"].values()}
+        commands += [ovsdb.db_destroy("Queue", uuid) for uuid in unused]
+        with ovsdb.transaction(check_error=True, log_errors=False) as transaction:
+            for command in commands:
+                transaction.add(command)

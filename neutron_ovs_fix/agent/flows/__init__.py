@@ -1,0 +1,1 @@
+"""The table of desired flows, and their owners. No I/O."""

@@ -1,0 +1,1 @@
+"""The steps of one iteration. loop.py takes them in order."""

@@ -1,0 +1,133 @@
+"""One iteration, and the sleep after it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from typing import TYPE_CHECKING, Any, Iterator
+
+from neutron_lib.callbacks import events, priority_group, registry
+from oslo_log import log as logging
+
+from neutron_ovs_fix.agent.iteration.admit import admit
+from neutron_ovs_fix.agent.iteration.apply import apply
+from neutron_ovs_fix.agent.iteration.observe import Observer
+from neutron_ovs_fix.agent.iteration.report import Reports
+from neutron_ovs_fix.agent.neutron import patches
+from neutron_ovs_fix.agent.ports import planner
+from neutron_ovs_fix.agent.recovery.upkeep import Upkeep
+from neutron_ovs_fix.agent.wiring.parts import Parts
+from neutron_ovs_fix.agent.wiring.wiring import wire
+
+if TYPE_CHECKING:
+    from neutron_ovs_fix.agent.telemetry.metrics import Metrics
+
+LOG = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Loop:
+    parts: Parts
+    observer: Observer
+    reports: Reports
+    upkeep: Upkeep
+    metrics: Metrics | None
+    #: Nothing could wake Neutron's own sleep, so we do the sleeping.
+    neutrons_sleep = 0
+    _busy = _failed = False
+
+    def __post_init__(self) -> None:
+        agent, after_neutron = self.parts.agent, priority_group.PRIORITY_DEFAULT + 1
+        if self.parts.pacer.wakes:
+            patches.apply("agent", agent, self)
+            for resource in agent.plugin_rpc.remote_resource_cache.resource_types:
+                for event in (events.AFTER_UPDATE, events.AFTER_DELETE):
+                    registry.subscribe(self._pushed, resource, event, after_neutron)
+
+    def iterate(self) -> dict[str, set[str]]:
+        """Returns the ports that it has worked on, in the form that Neutron logs."""
+        parts, ledger, clock = self.parts, self.parts.ledger, self.parts.jobs.clock
+        began_at, moves, changed = clock(), [], {}
+
+        # 1. Snapshot. Without one, no row is touched.
+        snapshot = self.observer.take_snapshot(began_at)
+        if self.upkeep.has_bridges:
+            if snapshot:
+                with self.guard():
+                    self.upkeep.find_damage(snapshot, began_at)
+            with self.guard():
+                if snapshot:
+                    moves = self.observer.observe(snapshot, clock())
+                    with self.guard():
+                        self.reports.compare_with_stock(moves, clock())
+
+                # 2. Admit
+                now = clock()
+                details = admit(parts, now, bool(snapshot))
+
+                # 3. Plan
+                plan = planner.plan(
+                    ledger, now, bool(snapshot), parts.firewall.uses_chains
+                )
+                changed = self._describe(plan)
+
+                # 4. Apply
+                if snapshot:
+                    apply(parts, self.upkeep.sweep, plan, details)
+                for batch in () if snapshot else plan.batches:
+                    wire(parts, batch, {})
+                if any(plan):
+                    LOG.info(
+                        "Iteration's ports processed in %.3f s", clock() - began_at
+                    )
+            with self.guard():
+                self.upkeep.keep_up(clock())
+
+        # 5. Report
+        with self.guard():
+            if not self._failed and parts.replica.read() == ledger.snapshot:
+                self.reports.correct(began_at)
+            parts.reporter.send()
+            parts.lookups.send()
+            parts.jobs.poll()
+            if self.metrics:
+                self.metrics.update(moves, began_at, bool(snapshot), clock())
+        return changed
+
+    def _describe(self, plan: planner.Plan) -> dict[str, set[str]]:
+        self._busy = bool(plan.batches or plan.release)
+        due = {port_id for batch in plan.batches for port_id in batch.wire}
+        updated = {port_id for port_id in due if self.parts.ledger.ports[port_id].wired}
+        return {
+            "added": due - updated,
+            "updated": updated,
+            "removed": set(plan.release),
+        }
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        """An exception would end Neutron's loop, and the agent with it."""
+        try:
+            yield
+        except Exception:
+            LOG.exception("Error while processing ports. The next iteration goes on")
+            self._failed = True
+
+    def sleep(self, elapsed: float) -> None:
+        if self.parts.pacer.wakes:
+            self.parts.pacer.wait(elapsed, self._busy, self._failed)
+        self._busy = self._failed = False
+
+    def _pushed(self, *_args: Any, **_kwargs: Any) -> None:
+        """Every host hears of every port in the cloud. Wake only for our own."""
+        agent, ours = self.parts.agent, self.parts.ledger.ports
+        for port_id in filter(ours.__contains__, agent.activated_bindings.copy()):
+            self.parts.pacer.wake_now(
+                port_id
+            )  # A migrated guest is dark until it is wired.
+        pushed = agent.updated_ports | agent.deleted_ports | agent.deactivated_bindings
+        if (
+            any(map(ours.__contains__, pushed))
+            or agent.sg_agent.firewall_refresh_needed()
+        ):
+            self.parts.pacer.wake_soon()

@@ -1,0 +1,1 @@
+"""What we replace in Neutron, and how its releases differ."""

@@ -1,0 +1,78 @@
+"""CPU, memory and disk that Neutron and its libraries spend for nothing."""
+
+import contextlib
+import ctypes
+import dataclasses
+import logging
+import re
+from types import SimpleNamespace
+from typing import Any
+
+from oslo_log import log
+
+from neutron_ovs_fix.agent.neutron import patches
+from neutron_ovs_fix.agent.neutron.releases import StockAgent
+
+#: Seconds. An exit waits this long for the workers; a message wakes one at once.
+WORKER_POLL = 3
+#: Characters. A dump of a full host's flows has millions.
+LONGEST_DEBUG_LINE = 1000
+
+
+@dataclasses.dataclass
+class IdleWorkers:
+    """oslo.messaging keeps 64 threads, and each asks once a second if it should exit.
+
+    That is two thirds of an idle agent's CPU, where Neutron runs without eventlet.
+    """
+
+    poll: float
+
+
+def set_worker_poll(seconds: float = WORKER_POLL) -> None:
+    patches.apply("workers", None, IdleWorkers(seconds))
+
+
+def shorten_privsep_log() -> None:
+    """With `debug`, privsep logs all that each ovs-ofctl has printed."""
+    log.getLogger("oslo_privsep.daemon").logger.addFilter(_shorten)
+
+
+def _shorten(record: logging.LogRecord) -> bool:
+    if record.levelno == logging.DEBUG:
+        message = record.getMessage()
+        if len(message) > LONGEST_DEBUG_LINE:
+            record.msg = (
+                f"{message[:LONGEST_DEBUG_LINE]}... ({len(message)} characters)"
+            )
+            record.args = ()
+    return True
+
+
+def return_free_memory() -> None:
+    """A start or a comparison reads every flow, and glibc keeps what that took."""
+    with contextlib.suppress(AttributeError):  # Another C library.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+_CONJUNCTION_ID = re.compile(r"(?:conj_id=|conjunction\()(\d+)")
+
+
+class Start:
+    """What is replaced for only as long as Neutron's __init__ runs."""
+
+    #: Up to Neutron 24, __init__ looks this global up for its own call to super().
+    agent_class = StockAgent
+
+    def last_conjunction(self, neutron: Any, ids: Any, bridge: Any) -> Any:
+        """Find the earlier run's last id with ovs-ofctl, and show Neutron only that.
+
+        It would have os-ken decode every flow, which on a full host takes longer than
+        all the rest of the start. Its own way of reading text never finds an id.
+        """
+        dump = bridge.run_ofctl("dump-flows", [])
+        if dump is not None:
+            last = max(map(int, _CONJUNCTION_ID.findall(dump)), default=0)
+            flow = SimpleNamespace(match={"conj_id": last})
+            bridge = SimpleNamespace(dump_flows=lambda _table: [flow])
+        return neutron(ids, bridge)

@@ -1,0 +1,158 @@
+"""Compare the ledger with a snapshot, and say what is to be done. Changes nothing."""
+
+from __future__ import annotations
+
+from typing import Collection, Mapping, NamedTuple, Sequence
+
+from neutron_ovs_fix.agent.ports.ledger import Ledger
+from neutron_ovs_fix.agent.ports.port import Admission, Need, Port, Refilter, State
+from neutron_ovs_fix.agent.ports.snapshot import Row
+
+#: Ports that cannot pass traffic yet are wired this many at a time, so that the first
+#: need not wait for the last, and the server takes their reports meanwhile.
+BATCH = 20
+#: An earlier run's ports are wired this many at a time, with new ports in between.
+START_BATCH = 50
+
+
+class Batch(NamedTuple):
+    """The ports of one call to Neutron's wiring."""
+
+    wire: tuple[str, ...]
+    #: These need only their filters refreshed.
+    refilter: tuple[str, ...] = ()
+    #: Its ports pass traffic as it is, so it gives way to whatever has come up since.
+    can_wait: bool = False
+    #: It must not be tried in parts, since a part would take the others' filters.
+    is_whole: bool = False
+
+
+class Plan(NamedTuple):
+    """The steps, in the order in which they must be carried out."""
+
+    #: Neutron's rows that lack a filter, or are about to lose it.
+    fence: Sequence[Row] = ()
+    #: The installed bindings to tear down. An ofport is free before anybody gets it.
+    release: Mapping[str, Row] = {}
+    #: Failed teardowns to give up, because another try would harm a live port.
+    abandon: Collection[str] = ()
+    batches: Sequence[Batch] = ()
+    #: Ports that have been gone for long enough to lose their network's local VLAN.
+    forget: Collection[str] = ()
+
+
+def plan(ledger: Ledger, now: float, has_snapshot: bool, one_batch: bool) -> Plan:
+    """`one_batch` is for iptables, where each call rewrites every port's rules."""
+    ports = ledger.dirty()
+    if not has_snapshot:  # Changed rules are still applied, since that touches no row.
+        due = tuple(id_ for id_, port in ports.items() if port.refilter is Refilter.DUE)
+        return Plan(batches=[Batch((), due)] if due else [])
+    release = {
+        port_id: port.installed
+        for port_id, port in ports.items()
+        if port.installed and port.state is State.CLOSING
+    }
+    abandon = {
+        port_id
+        for port_id, leftover in ledger.leftovers.items()
+        if _is_in_the_way(port_id, leftover.row, ledger)
+    }
+    for port_id, leftover in ledger.leftovers.items():
+        if port_id not in abandon and leftover.retry.at <= now:
+            release.setdefault(port_id, leftover.row)
+    return Plan(
+        fence=rows_to_fence(ledger),
+        release=release,
+        abandon=abandon,
+        batches=[]
+        if ledger.awaits_start()
+        else _batches(ledger, ports, now, one_batch),
+        # Stock takes a delete and an add within one interval for a replug. So do we.
+        forget={
+            port_id
+            for port_id, port in ports.items()
+            if port.gone_since is not None and port.gone_since + ledger.interval <= now
+        },
+    )
+
+
+def rows_to_fence(ledger: Ledger) -> list[Row]:
+    ports = ledger.ports
+    return [
+        row
+        for row in ledger.snapshot.rows.values()
+        for port in [ports.get(row.port_id)]
+        if not (port and port.is_running and port.row == row)
+        and ledger.fenced.get(row.uuid) != row
+        and _is_neutrons(row, port, ledger)
+    ]
+
+
+def _is_neutrons(row: Row, port: Port | None, ledger: Ledger) -> bool:
+    """The name shows that even while the server cannot say so."""
+    return row.uuid in ledger.claimed or bool(
+        port and row.mac and (port.known or row.is_named_after_its_port)
+    )
+
+
+def _is_in_the_way(port_id: str, row: Row, ledger: Ledger) -> bool:
+    return any(
+        port.row
+        and port.may_pass_traffic
+        and (id_ == port_id or row.overlaps(port.row))
+        for id_, port in ledger.ports.items()
+    )
+
+
+def _batches(
+    ledger: Ledger, ports: dict[str, Port], now: float, one_batch: bool
+) -> list[Batch]:
+    if (
+        ledger.starts_together
+        and ledger.is_starting()
+        and not any(port.wired for port in ledger.ports.values())
+    ):
+        admitted = {
+            id_: port
+            for id_, port in sorted(ledger.ports.items())
+            if port.row and port.admission is Admission.OPEN
+        }
+        due = tuple(id_ for id_, port in admitted.items() if port.is_due(now))
+        is_ready = all(port.is_due(now) for port in admitted.values() if port.inherited)
+        return [Batch(due, is_whole=True)] if due and is_ready else []
+    closed: list[str] = []
+    live: list[str] = []
+    inherited: list[str] = []
+    refilter: list[str] = []
+    alone: list[Batch] = []
+    for port_id, port in sorted(ports.items()):
+        if port.is_due(now) and port.row and port.admission is Admission.OPEN:
+            if port.retry.failures:
+                alone.append(Batch((port_id,)))  # It may well fail again.
+            elif port.inherited and not ledger.starts_together:
+                inherited.append(port_id)
+            elif one_batch or port.is_running:
+                live.append(port_id)
+            else:
+                closed.append(port_id)
+        elif port.refilter is Refilter.DUE:
+            refilter.append(port_id)
+
+    batches = [
+        Batch(tuple(closed[start : start + BATCH]))
+        for start in range(0, len(closed), BATCH)
+    ]
+    if live or refilter:
+        # New guests go before a refresh, which can take long. But after a restart the
+        # live ports go first, since they are waiting for their networks' flows.
+        urgent = any(ledger.ports[id_].need is Need.REWIRE for id_ in live)
+        place = 0 if urgent else len(batches)
+        batches.insert(place, Batch(tuple(live), tuple(refilter)))
+    return (
+        batches
+        + alone
+        + [
+            Batch(tuple(inherited[start : start + START_BATCH]), can_wait=start > 0)
+            for start in range(0, len(inherited), START_BATCH)
+        ]
+    )

@@ -1,0 +1,196 @@
+"""Compare the switch's flows with the desired ones, and undo any drift.
+
+All of it runs off the agent's loop, and holds a bridge's lock only to judge and write.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import logging
+from typing import Any, Iterator
+
+from neutron_ovs_fix.agent.flows.drift import Comparison, Drift, Dump
+from neutron_ovs_fix.agent.flows.owners import Kind, Owner
+from neutron_ovs_fix.agent.flows.table import Claim
+from neutron_ovs_fix.agent.neutron import releases, tuning
+from neutron_ovs_fix.agent.ports.retry import QUICK_TRIES, Backoff
+from neutron_ovs_fix.agent.recovery.safeguard import Safeguard
+from neutron_ovs_fix.agent.switch.bridge import Bridge, SwitchAway
+from neutron_ovs_fix.agent.switch.monitor import Watch
+from neutron_ovs_fix.agent.telemetry.repairs import Repairs
+from neutron_ovs_fix.agent.wiring.parts import Parts
+from neutron_ovs_fix.openflow.flow import Flow
+
+LOG = logging.getLogger(__name__)
+
+_CANARY_TABLE = releases.CONSTANTS.CANARY_TABLE
+
+
+class Healer:
+    def __init__(self, parts: Parts, repairs: Repairs, safeguard: Safeguard) -> None:
+        self._parts, self._repairs, self._safeguard = parts, repairs, safeguard
+        self._clock, polling = parts.jobs.clock, parts.jobs.interval
+        #: The seconds between two comparisons that nothing has asked for.
+        self._interval = parts.agent.conf.ovs_fix.heal_interval
+        self._backoff = Backoff(min(self._interval, QUICK_TRIES * polling))
+        self._watches = {
+            bridge: Watch(bridge, releases.spawn_as_root, polling)
+            for bridge in parts.writer.bridges.values()
+        }
+        self._comparisons: dict[str, Comparison] = collections.defaultdict(Comparison)
+        self._due = self._clock() + self._interval
+
+    def run_if_due(self) -> None:
+        """Call this only while the rows can be read."""
+        now = self._clock()
+        if self._due <= now:
+            self._due = max(self._due + self._interval, now + self._interval / 2)
+            for watch in self._watches.values():
+                watch.suspect(now)
+        if [watch for watch in self._watches.values() if watch.poll(now)]:
+            self._parts.jobs.add("compare the flows", self._run)
+
+    def _run(self) -> None:
+        for bridge, watch in self._watches.items():
+            if watch.take(began := self._clock()):
+                try:
+                    self._heal(bridge)
+                except SwitchAway:
+                    watch.failed(self._clock())
+                else:
+                    watch.succeeded(began, self._clock())
+        tuning.return_free_memory()
+
+    def _heal(self, bridge: Bridge) -> None:
+        integration = self._parts.writer.integration
+        with _watching(bridge) as touched:
+            dump = self._dump(bridge)
+            # Without its canary the switch has restarted, and ports may have new
+            # numbers. That is for the loop to find out, before anything is put back.
+            if bridge is integration:
+                flows = dump.flows.values()
+                has_canary = any(flow.table == _CANARY_TABLE for _, flow in flows)
+            else:
+                has_canary = bool(integration.dump(f"table={_CANARY_TABLE}"))
+            if not has_canary:
+                raise SwitchAway("the switch has restarted")
+            self._undo_drift(bridge, dump, touched, bridge is integration)
+        if bridge is integration:
+            LOG.debug("Compared the desired flows with the installed ones")
+
+    def _reserved_cookies(self, name: str) -> set[int]:
+        agent = self._parts.agent
+        bridges: list[Any] = [agent.int_br, agent.tun_br, *agent.phys_brs.values()]
+        return {
+            c for b in bridges if b and b.br_name == name for c in b.reserved_cookies
+        }
+
+    def _dump(self, bridge: Bridge) -> Dump:
+        return self._comparisons[bridge.name].read(bridge.dump())
+
+    def _undo_drift(
+        self, bridge: Bridge, before: Dump, touched: set[str], has_filters: bool
+    ) -> None:
+        """A bridge that has filters is never left as another program has made it."""
+        comparison, table = self._comparisons[bridge.name], bridge.table
+        now, reserved = self._clock(), self._reserved_cookies(bridge.name)
+
+        def may_repair(owner: Owner) -> bool:
+            if has_filters or self._backoff.allows(owner, now):
+                return True
+            self._watches[bridge].suspect(self._backoff.allows_at(owner))
+            return False
+
+        with bridge.lock:
+            ours = {cookie for cookie in table.cookies if cookie in reserved}
+            drift = comparison.compare(before, table, ours, touched)
+            drift = Drift(
+                [claim for claim in drift.missing if may_repair(claim.owner)],
+                [flow for flow in drift.stray if may_repair(bridge.owner)],
+                [claim for claim in drift.unsure if may_repair(claim.owner)],
+            )
+            if not any(drift):
+                return
+            not_normalised = table.not_normalised.intersection(
+                c.flow.key for c in drift.unsure
+            )
+            claims = _write(bridge, drift)
+            table.not_normalised.difference_update(claim.flow.key for claim in claims)
+        # Only what has changed on the switch is a repair. The rest was a matter of
+        # spelling.
+        after = self._dump(bridge)
+
+        def has_changed(flow: Flow) -> bool:
+            key = flow.key
+            is_excused = key in touched or key in not_normalised
+            return not is_excused and before.line_of(key) != after.line_of(key)
+
+        for claim in claims:
+            if claim.flow.key not in touched:
+                comparison.accept(after, claim.flow)
+        lost = [(c.owner, c.flow) for c in claims if has_changed(c.flow)]
+        stray = [(bridge.owner, flow) for flow in drift.stray if has_changed(flow)]
+        for reason, found in ("flows_missing", lost), ("flows_stray", stray):
+            for owner in self._count(bridge, reason, found):
+                self._back_off(owner, now, has_filters)
+
+    def _count(
+        self, bridge: Bridge, reason: str, found: list[tuple[Owner, Flow]]
+    ) -> list[Owner]:
+        counts, examples = collections.Counter(o for o, _ in found), dict(found)
+        for owner, count in counts.items():
+            LOG.warning(
+                "Something else has changed %d flows of %s on %s, such as: %s",
+                count,
+                owner,
+                bridge.name,
+                examples[owner].add_line().partition(" ")[2],
+            )
+            self._repairs.record_flows(owner, reason)
+        return list(counts)
+
+    def _back_off(self, owner: Owner, now: float, has_filters: bool) -> None:
+        pause = self._backoff.repaired(owner, now)
+        if pause and has_filters:
+            LOG.warning("Something keeps changing the flows of %s", owner)
+            if owner.kind is Kind.FILTER:
+                self._safeguard.contested.append((owner.name, pause))
+        elif pause:
+            LOG.warning(
+                "Something keeps changing the flows of %s. They are left as they are "
+                "for %d s.",
+                owner,
+                pause,
+            )
+
+
+def _write(bridge: Bridge, drift: Drift) -> list[Claim]:
+    """Returns the flows that the switch has taken. The loop goes on with any others."""
+    claims = drift.missing + drift.unsure
+    # A stray may be the switch's spelling of a flow that seems to be missing. So its
+    # delete must never go without the adds, nor after them.
+    lines = [flow.delete_line() for flow in drift.stray]
+    lines += [claim.flow.add_line() for claim in claims]
+    if bridge.send(lines):
+        bridge.table.writes += len(lines)
+        return claims
+    for flow, owner in claims:
+        bridge.table.found(Claim(flow._replace(actions="?"), owner))
+    for flow in drift.stray:
+        if flow.is_understood:
+            bridge.table.found(Claim(flow, bridge.owner))
+    return []
+
+
+@contextlib.contextmanager
+def _watching(bridge: Bridge) -> Iterator[set[str]]:
+    """Yields a set that gets the keys which the agent itself writes meanwhile."""
+    touched: set[str] = set()
+    with bridge.lock:
+        bridge.table.touched = touched
+    try:
+        yield touched
+    finally:
+        with bridge.lock:
+            bridge.table.touched = None

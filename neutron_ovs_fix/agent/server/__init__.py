@@ -1,0 +1,1 @@
+"""What neutron-server has said, and what it has yet to be told."""

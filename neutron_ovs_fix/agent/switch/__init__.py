@@ -1,0 +1,1 @@
+"""Reading and writing Open vSwitch: rows, flows and connections."""

@@ -1,0 +1,1 @@
+"""Neutron's own wiring and teardown, and what they leave to us."""
