@@ -9,16 +9,17 @@ from typing import Sequence
 
 from cliff import app, commandmanager
 
-from neutron_ovs_fix.reporting.status import Status
-from neutron_ovs_fix.reporting.text import printable
+from neutron_ovs_fix.commands.output.status import Status
+from neutron_ovs_fix.commands.output.text import printable
 
+_PACKAGE = "neutron_ovs_fix.commands"
 #: Each is imported only when it is run, or when --help lists it.
 COMMANDS = {
-    "audit": "neutron_ovs_fix.audit.command:Audit",
-    "check": "neutron_ovs_fix.check.command:Check",
-    "diagnose": "neutron_ovs_fix.diagnose.command:Diagnose",
-    "leaked-ports": "neutron_ovs_fix.leaks.command:LeakedPorts",
-    "restore-ports": "neutron_ovs_fix.leaks.restore.command:RestorePorts",
+    "audit": "audit.command:Audit",
+    "check": "check.command:Check",
+    "diagnose": "diagnose.command:Diagnose",
+    "leaked-ports": "leaked_ports.command:LeakedPorts",
+    "restore-ports": "leaked_ports.restore.command:RestorePorts",
 }
 
 
@@ -41,7 +42,9 @@ class App(app.App):
     def __init__(self) -> None:
         manager = commandmanager.CommandManager("neutron_ovs_fix.cli")
         for name, target in COMMANDS.items():
-            manager.commands[name] = metadata.EntryPoint(name, target, "")
+            manager.commands[name] = metadata.EntryPoint(
+                name, f"{_PACKAGE}.{target}", ""
+            )
         super().__init__(
             "Find and remove what OpenStack networking left behind.",
             _version(),

@@ -18,12 +18,12 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from neutron_ovs_fix.audit.dumps import MAX_BYTES, Dumps
-from neutron_ovs_fix.flows import parser as flow_parser
+from neutron_ovs_fix.commands.audit import parser as flow_parser
+from neutron_ovs_fix.commands.audit.dumps import MAX_BYTES, Dumps
 from tests.benchmark.awkward import SHAPES
 
 TOP = Path(__file__).parents[2]
-SAMPLE = TOP / "tests/unit/audit/dumps/leaking"
+SAMPLE = TOP / "tests/unit/commands/audit/dumps/leaking"
 SIZES = (100_000, 1_000_000)
 GONE_EVERY = 10
 HOSTS, FLOWS_OF_A_HOST = 400, 5000

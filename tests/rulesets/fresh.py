@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 from neutron_ovs_fix.agent.neutron.releases import StockAgent
-from neutron_ovs_fix.simulation.host import Host
+from neutron_ovs_fix.commands.check.simulation.host import Host
 from tests.rulesets.bridge import RealBridge
 
 _RESOURCES = ("networks", "ports", "groups", "rules", "address_groups")

@@ -11,7 +11,7 @@ from oslo_config import cfg
 
 from neutron_ovs_fix.agent import options
 from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.simulation.host import Host
+from neutron_ovs_fix.commands.check.simulation.host import Host
 from tests.rulesets import fresh, packets
 from tests.rulesets.bridge import RealBridge
 from tests.rulesets.world import OFPORTS, World

@@ -2,7 +2,7 @@
 
 from neutron.api.rpc.callbacks import events
 
-from neutron_ovs_fix.simulation.resources import Binding
+from neutron_ovs_fix.commands.check.simulation.resources import Binding
 from tests.rulesets.packets import ICMP_CODES, ICMP_TYPES, PORTS
 
 #: The ofports of guests. They are few, so that each is used again and again.

@@ -4,8 +4,8 @@ import re
 import time
 
 from tests.sandbox.processes import SLOWNESS
-from tests.scenarios.extra_steps import park, tag
 from tests.scenarios.registry import scenario
+from tests.scenarios.steps import park, tag
 
 DEFAULT_HEALING = {"ovs_fix": {"heal_interval": None}}
 #: Seconds. Ample for two polling intervals, and far less than heal_interval.

@@ -3,8 +3,8 @@
 import re
 
 from tests.sandbox.agent import COMPLETED
-from tests.scenarios.extra_steps import expect_arrival, heard, unused_address
 from tests.scenarios.registry import scenario
+from tests.scenarios.steps import expect_arrival, heard, unused_address
 
 PAIR_MAC = "02:00:00:00:00:0a"
 L2POPULATION = {"agent": {"l2_population": True, "arp_responder": True}}

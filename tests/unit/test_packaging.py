@@ -10,8 +10,8 @@ import jinja2
 import pytest
 import yaml
 
-from neutron_ovs_fix.audit.command import Audit
-from tests.unit.audit.hosts import LEAKING
+from neutron_ovs_fix.commands.audit.command import Audit
+from tests.unit.commands.audit.hosts import LEAKING
 
 TOP = Path(__file__).parents[2]
 PACKAGING = TOP / "packaging"
@@ -84,7 +84,7 @@ AUDIT = PACKAGING / "audit"
 
 
 def test_the_alert_rules_fire_when_they_should():
-    cases = Path(__file__).with_name("audit") / "alerts.yaml"
+    cases = Path(__file__).with_name("commands") / "audit/alerts.yaml"
     subprocess.run(["promtool", "test", "rules", cases], check=True)
 
 

@@ -14,7 +14,7 @@ from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.neutron import bridges
 from neutron_ovs_fix.agent.switch.writer import Writer
 from neutron_ovs_fix.agent.wiring.filters import Filters
-from neutron_ovs_fix.simulation.resources import Binding, Network, Port
+from neutron_ovs_fix.commands.check.simulation.resources import Binding, Network, Port
 from tests.sandbox.processes import run
 
 

@@ -8,8 +8,8 @@ import uuid
 
 import pytest
 
-from neutron_ovs_fix.audit.fix.rows import TABLES, Rows
-from neutron_ovs_fix.audit.live import Switch
+from neutron_ovs_fix.commands.audit.fix.rows import TABLES, Rows
+from neutron_ovs_fix.commands.audit.live import Switch
 from tests.sandbox.audit import (
     audit,
     backup_of,

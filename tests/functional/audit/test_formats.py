@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
-from neutron_ovs_fix.audit import saved
-from tests.unit.audit.hosts import audited
-from tests.unit.audit.test_saved import in_a_mail, in_a_terminal
+from neutron_ovs_fix.commands.audit import saved
+from tests.unit.commands.audit.hosts import audited
+from tests.unit.commands.audit.test_saved import in_a_mail, in_a_terminal
 
 TABLES = ("Interface", "Port", "Bridge", "QoS", "Queue")
 BRIDGES = ("br-int", "br-tun", "br-phys")

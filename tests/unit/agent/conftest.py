@@ -7,7 +7,7 @@ from oslo_config import cfg
 from neutron_ovs_fix.agent import options
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.neutron import stock
-from neutron_ovs_fix.simulation.host import Host
+from neutron_ovs_fix.commands.check.simulation.host import Host
 from tests.unit.agent.steps import load_foreign_extension, nearest_release
 
 VERDICTS = Path(__file__).parents[2] / "recordings" / "stock.json"

@@ -6,8 +6,8 @@ import oslo_messaging
 from packaging.version import Version
 
 from neutron_ovs_fix.agent.extensions.base import Extension
-from neutron_ovs_fix.simulation.host import Host
-from neutron_ovs_fix.simulation.resources import Binding
+from neutron_ovs_fix.commands.check.simulation.host import Host
+from neutron_ovs_fix.commands.check.simulation.resources import Binding
 
 _CONJUNCTION = re.compile(
     r"(cookie=|conj_id=|conjunction\(|set_field:(?=\w+->reg7))\w+"

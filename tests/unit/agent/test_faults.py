@@ -8,7 +8,7 @@ from neutron.plugins.ml2.drivers.openvswitch.agent import ovs_agent_extension_ap
 
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.neutron.releases import StockAgent
-from neutron_ovs_fix.simulation.host import Host
+from neutron_ovs_fix.commands.check.simulation.host import Host
 from tests.unit.agent.steps import id_of, on_call, plug, time_out, update_by_api
 
 CASES = []

@@ -8,7 +8,7 @@ import pytest
 
 from neutron_ovs_fix import agent
 from neutron_ovs_fix.agent.agent import Agent
-from neutron_ovs_fix.simulation.host import Host
+from neutron_ovs_fix.commands.check.simulation.host import Host
 from tests.unit.agent.steps import id_of, plug, running, set_ofport, unplug, update
 
 PACKAGES = (agent,)

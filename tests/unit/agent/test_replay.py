@@ -9,7 +9,7 @@ from packaging.version import Version
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.neutron import stock
 from neutron_ovs_fix.agent.neutron.releases import StockAgent
-from neutron_ovs_fix.simulation import replay
+from neutron_ovs_fix.commands.check.simulation import replay
 
 FOLDER = Path(__file__).parents[2] / "recordings"
 REPORT = FOLDER / "bug-1992109.log"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.neutron import stock
 from neutron_ovs_fix.agent.neutron.releases import StockAgent
-from neutron_ovs_fix.simulation.host import Host
+from neutron_ovs_fix.commands.check.simulation.host import Host
 from tests.unit.agent.steps import (
     all_flows,
     flows_of_running_networks,

@@ -6,8 +6,8 @@ from neutron.api.rpc.callbacks import events
 from neutron.api.rpc.callbacks.consumer import registry
 from neutron.objects.qos import policy, rule
 
-from neutron_ovs_fix.simulation import server
-from neutron_ovs_fix.simulation.resources import id_for
+from neutron_ovs_fix.commands.check.simulation import server
+from neutron_ovs_fix.commands.check.simulation.resources import id_for
 
 #: The other hosts, and the ends of their tunnels.
 ENDPOINTS = {"network-node": server.REMOTE_ENDPOINT, "other-host": "192.0.2.3"}

@@ -4,8 +4,8 @@ A history is a generator. What comes before its `yield` sets the stage, and no c
 fails there.
 """
 
-from neutron_ovs_fix.simulation.host import Host
-from neutron_ovs_fix.simulation.resources import Binding
+from neutron_ovs_fix.commands.check.simulation.host import Host
+from neutron_ovs_fix.commands.check.simulation.resources import Binding
 from tests.unit.convergence.cloud import POLICY
 from tests.unit.convergence.probes import OTHER
 

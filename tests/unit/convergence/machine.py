@@ -22,8 +22,8 @@ from neutron_lib import exceptions
 from oslo_config import cfg
 from ovsdbapp import exceptions as ovsdb_exceptions
 
-from neutron_ovs_fix.simulation import openflow, patches, wording
-from neutron_ovs_fix.simulation.host import Host
+from neutron_ovs_fix.commands.check.simulation import openflow, patches, wording
+from neutron_ovs_fix.commands.check.simulation.host import Host
 from tests.unit.convergence.cloud import Cloud
 from tests.unit.convergence.netfilter import Netfilter, Refused
 from tests.unit.convergence.seam import PATIENCE, Call, Failed, Seam

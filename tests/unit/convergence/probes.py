@@ -6,7 +6,7 @@ A place is a guest's name, or a network for what leaves the host towards its rou
 import ipaddress
 from typing import NamedTuple
 
-from neutron_ovs_fix.simulation.server import REMOTE_ENDPOINT
+from neutron_ovs_fix.commands.check.simulation.server import REMOTE_ENDPOINT
 from tests.unit.convergence.flowtext import ARP, IPV4, IPV6, PRESENT, number
 from tests.unit.convergence.walker import Walker
 

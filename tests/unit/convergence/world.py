@@ -3,8 +3,8 @@
 import contextlib
 import logging
 
-from neutron_ovs_fix.simulation.resources import Binding, id_for
-from neutron_ovs_fix.simulation.rows import Row
+from neutron_ovs_fix.commands.check.simulation.resources import Binding, id_for
+from neutron_ovs_fix.commands.check.simulation.rows import Row
 from tests.unit.convergence import probes
 from tests.unit.convergence.cloud import POLICY
 from tests.unit.convergence.judge import GRACE, Judge

@@ -9,7 +9,7 @@ from tests.functional.leaks.comparison import lasting, restored
 from tests.functional.leaks.long.furnished import Furnisher
 from tests.sandbox.compute.settings import HOST
 
-JOURNALS = Path(__file__).parents[3] / "unit/leaks"
+JOURNALS = Path(__file__).parents[3] / "unit/commands/leaked_ports"
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 from tests.sandbox.compute import settings
 
-DUMP = str(Path(__file__).parents[3] / "unit/audit/dumps/healthy-openvswitch")
+DUMP = str(Path(__file__).parents[3] / "unit/commands/audit/dumps/healthy-openvswitch")
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,0 +1,1 @@
+"""The subcommands of neutron-ovs-fix. They share only `openflow` with the agent."""

@@ -1,0 +1,239 @@
+"""neutron-ovs-fix audit"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import time
+from pathlib import Path
+from typing import Any, Container, Hashable, Iterator, Sequence
+
+from neutron_ovs_fix.commands.audit import looks, table
+from neutron_ovs_fix.commands.audit.findings import Finding
+from neutron_ovs_fix.commands.audit.fix.fixer import Fixer
+from neutron_ovs_fix.commands.audit.survey import Survey
+from neutron_ovs_fix.commands.audit.table import COLUMNS, LONG_COLUMNS
+from neutron_ovs_fix.commands.audit.tally import Tally, run_gauges
+from neutron_ovs_fix.commands.output import arguments, metrics
+from neutron_ovs_fix.commands.output.progress import progress_line
+from neutron_ovs_fix.commands.output.report import Report
+from neutron_ovs_fix.commands.output.status import Failure, Status
+
+__all__ = ["COLUMNS", "LONG_COLUMNS", "POLLS_BETWEEN_LOOKS", "Audit"]
+
+LOG = logging.getLogger(__name__)
+
+#: Time for an agent to notice a change and to act on it.
+POLLS_BETWEEN_LOOKS = 5
+_BACKUPS = "/var/lib/neutron-ovs-fix/removed"
+
+
+class Audit(Report):
+    """Find what is broken or left over in Open vSwitch, here or in saved dumps.
+
+    Changes nothing without --fix. Exits 0 if clean, 1 if findings remain, 2 if it could
+    not tell.
+    """
+
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser: argparse.ArgumentParser = super().get_parser(prog_name)
+        wait = f"{POLLS_BETWEEN_LOOKS} of the agent's polling intervals"
+        looks.add_options(parser, getattr(self.app, "arguments", ()), wait)
+        _add_options(parser)
+        return parser
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        self._args = parsed_args
+        self._rows: list[table.Row] = []
+        self._notes: list[tuple[int, str]] = []
+        self._tally = Tally()
+        status, counts = Status.UNKNOWN, []
+        try:
+            status, counts = Status(super().run(parsed_args)), self._tally.gauges()
+            return int(status)
+        finally:
+            # On stderr and after the rows, so that stdout is only the chosen format.
+            for level, note in self._notes:
+                LOG.log(level, "%s", note)
+            if parsed_args.metrics_file:
+                gauges = run_gauges("audit", status) + counts
+                metrics.write(parsed_args.metrics_file, gauges)
+
+    def take_action(
+        self, parsed_args: argparse.Namespace
+    ) -> tuple[Sequence[str], list[Sequence[Any]]]:
+        if parsed_args.fix and parsed_args.dumps:
+            raise Failure("--fix works on this host, and takes no saved dumps.")
+        if parsed_args.dry_run and not parsed_args.fix:
+            raise Failure("--dry-run shows what --fix would remove. Give both.")
+        talkative = self.app.options.verbose_level == 1
+        with progress_line(self.app.stderr, talkative) as progress:
+            self._looks = looks.Looks(parsed_args, progress)
+            if parsed_args.dumps:
+                self._audit_dumps()
+            else:
+                self._audit_this_host()
+        self.status = self._tally.status
+
+        several = len(self._tally.hosts) > 1
+        dry = parsed_args.dry_run
+        names = table.columns(
+            parsed_args.long or dry, several, parsed_args.fix and not dry
+        )
+        is_chosen = parsed_args.columns or parsed_args.sort_columns
+        if parsed_args.formatter == "table" and not is_chosen:
+            names = table.without_empty(names, self._rows)
+        rows = table.worst_first(self._rows)
+        return names, [[row[name] for name in names] for row in rows]
+
+    def _audit_dumps(self) -> None:
+        notes, failure = [], None
+        for host, survey in self._looks.at_dumps():
+            if isinstance(survey, Failure):
+                failure = survey
+                self._tally.add_doubtful(host)
+                notes.append((host, logging.ERROR, str(survey)))
+                continue
+            found = self._looks.surveyor.findings(survey)
+            self._list(host, found)
+            self._count(host, survey, found)
+            notes += [(host, *note) for note in _notes(survey, found)]
+            del survey, found
+        several = len(self._tally.hosts) > 1
+        if failure and not several:
+            raise failure
+        for host, level, note in notes:
+            self._notes.append((level, f"{host}: {note}" if several else note))
+        if self._rows:
+            once = (
+                "Dumps are one look: a port that came or went meanwhile may be listed."
+            )
+            self._notes.append((logging.INFO, once))
+        if several:
+            self._notes.append((logging.INFO, self._tally.summary()))
+
+    def _audit_this_host(self) -> None:
+        switch, surveyor = self._looks.switch(), self._looks.surveyor
+        survey = self._looks.at(switch)
+        first_seen = time.monotonic()
+        if survey:
+            wait = self._args.wait
+            if wait is None:
+                wait = POLLS_BETWEEN_LOOKS * max(switch.polling_interval, 1)
+            self._looks.pause(wait)
+            survey = self._looks.at(switch).also_in(survey)
+        remaining = found = surveyor.findings(survey)
+        self._notes += _notes(survey, found)
+        if self._args.fix:
+            fixer = Fixer(
+                switch, surveyor.cloud, self._args.backup_dir, self._notes.append
+            )
+            plan = fixer.plan(survey, found, first_seen, self._args.max_removals)
+            if self._args.dry_run:
+                fixer.describe(plan)
+                self._list_only(switch.host, found, plan.identities(survey))
+                self._count(switch.host, survey, found)
+                return
+            self._tally.removed = fixer.removed
+            fixer.remove(plan, survey)
+            if plan:
+                survey = self._looks.at(switch).also_in(survey)
+                remaining = surveyor.findings(survey)
+                self._notes += _doubts(survey)
+                self._notes.append((logging.INFO, f"Findings left: {len(remaining)}."))
+        left = {identity for finding in remaining for identity in finding.identities}
+        self._list(switch.host, found, left)
+        self._count(switch.host, survey, remaining)
+
+    def _list_only(
+        self, host: str, found: list[Finding], identities: Container[Hashable]
+    ) -> None:
+        for finding in found:
+            for identity, row in table.long_rows(finding):
+                if identity in identities:
+                    self._rows.append({**row, "Host": host})
+
+    def _list(
+        self, host: str, found: list[Finding], left: Container[Hashable] = ()
+    ) -> None:
+        """`left` has the identities of what --fix has not cured."""
+        for finding in found:
+            if self._args.long:
+                rows = [(row, {identity}) for identity, row in table.long_rows(finding)]
+            else:
+                parts = finding.identities if self._args.fix else set()
+                rows = [(table.short_row(finding), parts)]
+            for row, parts in rows:
+                stays = {part in left for part in parts}
+                fixed = "partly" if len(stays) > 1 else "no" if any(stays) else "yes"
+                self._rows.append({**row, "Host": host, "Fixed": fixed})
+
+    def _count(self, host: str, survey: Survey, found: list[Finding]) -> None:
+        if survey.snapshot.damage:
+            self._tally.add_doubtful(host)
+        else:
+            self._tally.add(host, _flows_read(survey), found)
+
+
+def _notes(survey: Survey, found: list[Finding]) -> Iterator[tuple[int, str]]:
+    snapshot = survey.snapshot
+    bridges = ", ".join(sorted({bridge.name for bridge in snapshot.bridges}))
+    yield (
+        logging.INFO,
+        f"Read {_flows_read(survey)} flows ({bridges}) and"
+        f" {len(snapshot.interfaces)} interfaces. Findings: {len(found)}.",
+    )
+    if survey.answer and not survey.answer.agent_is_alive:
+        yield (
+            logging.WARNING,
+            f"The cloud counts the agent on {survey.answer.host} dead.",
+        )
+    for gap in survey.gaps:
+        yield logging.WARNING, gap
+    yield from _doubts(survey)
+
+
+def _doubts(survey: Survey) -> Iterator[tuple[int, str]]:
+    for line in survey.snapshot.damage:
+        yield logging.ERROR, line
+    if survey.snapshot.damage:
+        yield logging.ERROR, "So the result may be wrong or incomplete."
+
+
+def _flows_read(survey: Survey) -> int:
+    return sum(len(bridge.flows) for bridge in survey.snapshot.bridges)
+
+
+def _add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--long",
+        action="store_true",
+        help="one row for each flow, OVSDB row or problem, not for each port",
+    )
+    fix = parser.add_argument_group("curing this host")
+    fix.add_argument(
+        "--fix",
+        action="store_true",
+        help="remove leftover flows and QoS rows, and the rows of ports that the cloud"
+        " confirms to be deleted",
+    )
+    fix.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="with --fix: list each flow and row that it would remove, and change"
+        " nothing",
+    )
+    fix.add_argument(
+        "--max-removals",
+        type=arguments.whole_number(1),
+        default=100,
+        metavar="<findings>",
+        help="cure no more findings in one run, the worst first (default: %(default)s)",
+    )
+    fix.add_argument(
+        "--backup-dir",
+        type=lambda text: Path(arguments.not_empty(text)),
+        default=_BACKUPS,
+        metavar="<folder>",
+        help="where each run saves what it removes (default: %(default)s)",
+    )

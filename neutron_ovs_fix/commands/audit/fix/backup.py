@@ -1,0 +1,42 @@
+"""Save what is to be removed, in the forms that Open vSwitch's own tools read."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Iterable, Mapping, Sequence
+
+from neutron_ovs_fix.commands.audit.fix.rows import TABLES, Removal
+from neutron_ovs_fix.commands.output.status import Failure
+
+
+def save(
+    parent: Path, flows: Mapping[str, Sequence[str]], rows: Sequence[Removal]
+) -> Path:
+    """Make a folder with a file of flows for each bridge, and one of transactions."""
+    ordered = sorted(rows, key=lambda removal: TABLES.index(removal.table))
+    files = {f"{bridge}.flows": lines for bridge, lines in flows.items()}
+    files["rows.jsonl"] = [json.dumps(["Open_vSwitch", *row.undo]) for row in ordered]
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        stamp = time.strftime("%Y%m%dT%H%M%SZ-", time.gmtime())
+        folder = Path(tempfile.mkdtemp(prefix=stamp, dir=parent))
+        for name, lines in files.items():
+            if lines:
+                _write(folder / name, lines)
+    except OSError as error:
+        raise Failure(
+            f"Nothing was removed, since it cannot be saved in {parent}:"
+            f" {error.strerror}. Give another --backup-dir."
+        ) from error
+    return folder
+
+
+def _write(path: Path, lines: Iterable[str]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in lines)
+        file.flush()
+        os.fsync(file.fileno())

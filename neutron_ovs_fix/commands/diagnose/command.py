@@ -1,0 +1,149 @@
+"""neutron-ovs-fix diagnose"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from typing import Any, Iterator, NamedTuple, Sequence
+
+from neutron_ovs_fix.commands.audit import looks
+from neutron_ovs_fix.commands.audit.survey import Survey
+from neutron_ovs_fix.commands.audit.tally import run_gauges
+from neutron_ovs_fix.commands.diagnose import checks
+from neutron_ovs_fix.commands.diagnose.target import Query, Target
+from neutron_ovs_fix.commands.output import arguments, metrics
+from neutron_ovs_fix.commands.output.progress import progress_line
+from neutron_ovs_fix.commands.output.report import Report
+from neutron_ovs_fix.commands.output.status import Failure, Status
+
+LOG = logging.getLogger(__name__)
+
+COLUMNS = ("Check", "Result", "Detail", "Cure")
+_NO_CAUSE = "No check that was made has failed."
+_WHAT_ELSE = "look at the security groups' rules, inside the guest, and at the far end"
+
+
+class Diagnosis(NamedTuple):
+    host: str
+    has_a_row: bool
+    status: Status
+    rows: list[tuple[str, ...]]
+    #: Why the result may be wrong.
+    doubts: list[str]
+
+
+class Diagnose(Report):
+    """Say why a port passes no traffic, on this host or in saved dumps.
+
+    Changes nothing. Exits 0 if no check fails, 1 if it names a cause, 2 if it could not
+    tell.
+    """
+
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser: argparse.ArgumentParser = super().get_parser(prog_name)
+        parser.add_argument(
+            "port",
+            type=arguments.not_empty,
+            metavar="<port>",
+            help="its ID or the first 8 characters of that, its interface, its MAC or"
+            " its address",
+        )
+        looks.add_options(parser, getattr(self.app, "arguments", ()), "look once")
+        parser.add_argument(
+            "--long", action="store_true", help="also list the flows of the port"
+        )
+        # Otherwise argparse allows no option between the port and the dumps.
+        parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
+        return parser
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        self._args, self._query = parsed_args, Query(parsed_args.port)
+        self._doubts: list[str] = []
+        status = Status.UNKNOWN
+        try:
+            status = Status(super().run(parsed_args))
+            return int(status)
+        finally:
+            for doubt in self._doubts:
+                LOG.error("%s", doubt)
+            if parsed_args.metrics_file:
+                metrics.write(parsed_args.metrics_file, run_gauges("diagnose", status))
+
+    def take_action(
+        self, parsed_args: argparse.Namespace
+    ) -> tuple[Sequence[str], list[Sequence[Any]]]:
+        talkative = self.app.options.verbose_level == 1
+        with progress_line(self.app.stderr, talkative) as progress:
+            self._looks = looks.Looks(parsed_args, progress)
+            found = list(self._in_dumps()) if parsed_args.dumps else [self._here()]
+        shown = [diagnosis for diagnosis in found if diagnosis.has_a_row]
+        if not shown and (len(found) != 1 or self._doubts):
+            raise Failure(f"No host that could be read has {self._query.text}.")
+        if not shown and not found[0].rows:
+            self._doubts += found[0].doubts
+            raise Failure(
+                f"No port of Neutron's was found for {self._query.text}. Give a port's"
+                " ID, interface, MAC or address, and not its server's name. Only"
+                " --os-cloud finds a port that is on no bridge."
+            )
+        shown = shown or found
+        self._doubts += [doubt for diagnosis in shown for doubt in diagnosis.doubts]
+        self.status = max(diagnosis.status for diagnosis in shown)
+        if len(found) == 1:
+            return COLUMNS, list(shown[0].rows)
+        return ("Host", *COLUMNS), [(d.host, *row) for d in shown for row in d.rows]
+
+    def _here(self) -> Diagnosis:
+        switch = self._looks.switch()
+        found = self._diagnose(switch.host, self._looks.at(switch))
+        if found.status is Status.FOUND and self._args.wait:
+            self._looks.pause(self._args.wait)
+            return self._diagnose(switch.host, self._looks.at(switch))
+        return found
+
+    def _in_dumps(self) -> Iterator[Diagnosis]:
+        for host, survey in self._looks.at_dumps():
+            if isinstance(survey, Failure):
+                self._doubts.append(f"{host}: {survey}")
+            else:
+                yield self._diagnose(host, survey)
+            del survey
+
+    def _diagnose(self, host: str, survey: Survey) -> Diagnosis:
+        target = self._query.find(survey, self._looks.surveyor.cloud)
+        doubts = survey.snapshot.damage
+        bridge = survey.snapshot.integration_bridge
+        has_a_row = any(
+            r.may_be_on(bridge) or r.bears_neutrons_mark for r in target.rows
+        )
+        if not (has_a_row or target.port or self._query.has_left_flows(survey)):
+            return Diagnosis(host, False, Status.UNKNOWN, [], doubts)
+        verdicts = checks.Checks(survey, target).run()
+        rows: list[tuple[str, ...]] = [
+            (name, result.value, detail, cure)
+            for name, (result, detail, cure) in verdicts.items()
+        ]
+        if self._args.long:
+            rows += [("flow", "", flow, "") for flow in _flows_of(target, survey)]
+        cause = checks.cause(verdicts)
+        if cause:
+            rows.append(("cause", "found", cause.detail, cause.cure))
+        else:
+            rows.append(("cause", "none", _NO_CAUSE, _WHAT_ELSE))
+        status = Status.FOUND if cause else Status.CLEAN
+        return Diagnosis(
+            host, bool(target.rows), Status.UNKNOWN if doubts else status, rows, doubts
+        )
+
+
+def _flows_of(target: Target, survey: Survey) -> Iterator[str]:
+    wiring = survey.wiring
+    for row in target.rows[:1]:
+        for bridge, flows, claims in wiring.claimed:
+            for flow, claim in zip(flows, claims):
+                if claim.port is not None:
+                    is_its_own = wiring.number(claim.port) == row.ofport
+                else:
+                    is_its_own = not claim.mac and claim.vlan == row.place.tag
+                if is_its_own or (row.mac and claim.mac == row.mac):
+                    yield f"{bridge.name} {flow}"

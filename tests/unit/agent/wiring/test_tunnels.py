@@ -1,0 +1,143 @@
+"""Tunnels and l2population's entries go with their reason, and others' stay."""
+
+import pytest
+
+from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.commands.check.simulation.resources import Binding
+from neutron_ovs_fix.commands.check.simulation.rows import Row
+from neutron_ovs_fix.commands.check.simulation.server import REMOTE_ENDPOINT
+from tests.unit.agent.steps import (
+    ELSEWHERE,
+    FLOODING,
+    HERE,
+    assert_sound,
+    id_of,
+    running,
+    update,
+)
+
+SOURCE = "192.0.2.9"
+
+
+def tell(host, port, *pairs, address=SOURCE):
+    segment = {"network_type": "vxlan", "segment_id": port.network.segmentation_id}
+    entries = {port.network.id: {**segment, "ports": {address: list(pairs)}}}
+    host.agent.add_fdb_entries(None, fdb_entries=entries)
+
+
+def has_tunnel(host, address):
+    return any(r.options.get("remote_ip") == address for r in host.ovsdb.rows.values())
+
+
+@pytest.fixture
+def arrived(host):
+    """A guest has migrated here, and l2population has named its inactive binding."""
+    row = running(host, 5, bindings=[Binding(HERE), Binding(ELSEWHERE, "INACTIVE")])
+    port = host.server.ports[id_of(row)]
+    return row, port
+
+
+def test_the_entries_for_the_host_that_a_guest_has_left_go(host, arrived):
+    _row, port = arrived
+    before = dict(host.tables["br-tun"].flows)
+    tell(host, port, FLOODING, [port.mac, port.address])
+    assert has_tunnel(host, SOURCE)
+    assert_sound(host)
+    assert host.tables["br-tun"].flows == before
+    assert not has_tunnel(host, SOURCE)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"device_owner": "network:router_interface_distributed"},
+        {"status": "ACTIVE", "address": ""},
+    ],
+    ids=["a distributed router", "a guest without an address"],
+)
+def test_a_host_with_a_port_that_has_no_entry_keeps_the_broadcasts(
+    host, arrived, fields
+):
+    _row, port = arrived
+    host.new_port(bindings=[Binding(ELSEWHERE)], **fields)
+    tell(host, port, FLOODING, [port.mac, port.address])
+    assert_sound(host)
+    assert not host.tables["br-tun"].has(dl_dst=port.mac)
+    assert has_tunnel(host, SOURCE)
+
+
+def test_the_entry_for_a_guest_that_is_leaving_stays(host, arrived):
+    row, port = arrived
+    update(host, row, bindings=[Binding(HERE, profile={"migrating_to": ELSEWHERE})])
+    tell(host, port, FLOODING, [port.mac, port.address])
+    host.settle()
+    assert host.tables["br-tun"].has(dl_dst=port.mac)
+
+
+def test_a_hosts_next_guest_brings_the_broadcasts_back(host, arrived):
+    _row, port = arrived
+    tell(host, port, ["fa:16:3e:99:00:01", "198.18.7.7"])
+    (flood,) = host.tables["br-tun"].find(table=22, priority=1)
+    assert flood.actions.count("output") == 2
+
+
+def test_a_retired_host_gets_no_more_broadcasts(bare_host, configure):
+    host = bare_host
+    configure("AGENT", "l2_population", False)
+    host.start_agent(Agent)
+    running(host, 5)
+    before = dict(host.tables["br-tun"].flows)
+    for push in host.agent.tunnel_update, host.agent.tunnel_delete:
+        assert host.tables["br-tun"].flows == before or has_tunnel(host, SOURCE)
+        push(None, tunnel_ip=SOURCE, tunnel_type="vxlan")
+    assert host.tables["br-tun"].flows == before
+
+
+def test_a_tunnel_that_could_not_be_made_is_made_later(host, arrived, monkeypatch):
+    _row, port = arrived
+    with monkeypatch.context() as patch:
+        patch.setattr(host.agent.tun_br, "add_port", lambda *_args: -1)
+        tell(host, port, FLOODING, ["fa:16:3e:99:00:01", "198.18.7.7"])
+    host.settle(6)
+    assert host.tables["br-tun"].has(dl_dst="fa:16:3e:99:00:01")
+
+
+@pytest.mark.parametrize("sign", ["its flow", "its extension"])
+def test_another_programs_tunnel_with_neutrons_name_stays(host, sign):
+    running(host, 5)
+    name = host.agent.get_tunnel_name("vxlan", host.agent.local_ip, SOURCE)
+    options = {"remote_ip": SOURCE}
+    host.ovsdb.insert(Row("evpn", name, [99], {}, "br-tun", "vxlan", options=options))
+    if sign == "its flow":
+        flow = "cookie=7,table=0,priority=1,in_port=99,actions=goto_table:4"
+        host.tables["br-tun"].run_ofctl("add-flows", ["-"], flow)
+    else:
+        host.extensions.names = lambda: ["qos", "bagpipe_bgpvpn"]
+    host.start_agent()
+    host.settle()
+    assert has_tunnel(host, SOURCE)
+
+
+def test_a_host_without_tunnels_ignores_the_entries(bare_host, configure, caplog):
+    configure("AGENT", "tunnel_types", [])
+    bare_host.server.network("blue", "vlan")
+    bare_host.start_agent(Agent)
+    tell(bare_host, bare_host.server.ports[bare_host.new_port()], FLOODING)
+    bare_host.settle()
+    assert "again" not in caplog.text
+
+
+def test_a_busy_network_with_routers_is_asked_about_once(host, arrived):
+    _row, port = arrived
+    host.new_port(
+        bindings=[Binding(ELSEWHERE)],
+        device_owner="network:router_interface_distributed",
+    )
+    tell(host, port, FLOODING)
+    calls = []
+    host.server.before_call = calls.append
+    for number in range(20):
+        pair = [f"fa:16:3e:99:01:{number:02x}", f"198.18.8.{number}"]
+        tell(host, port, pair, address=REMOTE_ENDPOINT)
+        host.settle(2)
+    assert calls.count("bulk_pull") == 1

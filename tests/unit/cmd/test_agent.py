@@ -1,0 +1,70 @@
+"""The console script, up to the point where it hands over to Neutron."""
+
+import subprocess
+import sys
+
+import pytest
+
+from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.neutron import bridges, stock
+from neutron_ovs_fix.commands.check.simulation.host import Host
+
+SCRIPT = """
+import sys
+from neutron_ovs_fix.agent.neutron import stock
+from neutron_ovs_fix.cmd import agent
+sys.argv[0] = "/opt/bin/neutron-openvswitch-agent-fix"
+load = stock.load_entry
+def load_and_alter():
+    load()
+    module = sys.modules[stock.AGENT_MODULE]
+    {alter}
+    def stock_main():
+        from neutron.agent.linux import iptables_manager
+        from oslo_log import handlers
+        print(module.OVSNeutronAgent.__module__, sys.argv[0],
+              iptables_manager.binary_name, handlers._get_binary_name())
+        return 7
+    return stock_main
+stock.load_entry = load_and_alter
+sys.exit(agent.main())
+"""
+
+
+def run_entry(alter="pass"):
+    command = [sys.executable, "-c", SCRIPT.format(alter=alter)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_neutrons_main_gets_our_class_under_stocks_name():
+    done = run_entry()
+    assert done.stdout.split() == [
+        "neutron_ovs_fix.agent.agent",
+        "/opt/bin/neutron-openvswitch-agent",
+        "neutron-openvswi",
+        "neutron-openvswitch-agent",
+    ]
+    assert done.returncode == 7
+
+
+def test_a_missing_method_stops_it_before_neutrons_main():
+    done = run_entry("del module.OVSNeutronAgent.process_port_info")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"Neutron {stock.release()}" in done.stderr
+    assert "OVSNeutronAgent.process_port_info is missing" in done.stderr
+
+
+def test_steins_ovs_ofctl_driver_is_refused():
+    with pytest.raises(ValueError, match="of_interface = native"):
+        bridges.replace_classes(
+            dict.fromkeys(("br_int", "br_phys", "br_tun"), object), None
+        )
+
+
+@pytest.mark.parametrize(("release", "warns"), [("29.1.0", False), ("99.0.0", True)])
+def test_a_newer_release_warns_and_runs(monkeypatch, caplog, release, warns):
+    monkeypatch.setattr(stock, "release", lambda: release)
+    with Host(Agent) as host:
+        host.boot(5)
+        assert host.problems() == set()
+    assert (f"Neutron {release} is newer" in caplog.text) == warns
