@@ -50,27 +50,17 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._jobs = jobs.Jobs(conf.AGENT.polling_interval, time.monotonic)
         writer = Writer(self._jobs.interval, self._jobs.clock)
         self._repairs = Repairs(conf.host, self._jobs)
-        self._tunnels, self._entries = (
-            Tunnels(self, self._jobs),
-            Entries(self, self._jobs),
-        )
-        self._starting = True
-        with patches.apply("module", None, Start()), patches.apply(
-            "ids", None, Start()
-        ):
+        self._tunnels = Tunnels(self, self._jobs)
+        self._entries = Entries(self, self._jobs)
+        self._starting, start = True, Start()
+        with patches.apply("module", None, start), patches.apply("ids", None, start):
             classes = bridges.replace_classes(bridge_classes, writer, BRIDGE_OVERRIDES)
             super().__init__(classes, ext_manager, conf, *args, **kwargs)
         patches.require(self)
-        self._loop = assembly.assemble(
-            self,
-            typing.cast(Stock, super()),
-            writer,
-            self._tunnels,
-            self._entries,
-            self._repairs,
-        )
+        early = writer, self._tunnels, self._entries, self._repairs
+        self._loop = assembly.assemble(self, typing.cast(Stock, super()), *early)
         self._parts = self._loop.parts
-        self._restart, self._sweep = self._loop.upkeep.restart, self._loop.upkeep.sweep
+        self._restart, self._sweep = self._loop.restart, self._loop.sweep
         self._starting = False
 
     @staticmethod
@@ -86,9 +76,8 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     # The server's pushes, which arrive on other threads
 
     def port_update(self, context: Any, **kwargs: Any) -> None:
-        if not self._starting and self._loop.reports.takes_as_echo(
-            kwargs["port"]["id"]
-        ):
+        port_id = kwargs["port"]["id"]
+        if not self._starting and self._loop.reports.takes_as_echo(port_id):
             self._parts.pacer.wake_soon()
         else:
             super().port_update(context, **kwargs)
@@ -213,7 +202,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
 
     def _agent_has_updates(self, polling_manager: Any) -> bool:
         self._loop.reports.polling_manager = polling_manager
-        can_act = self._loop.upkeep.has_bridges and self._parts.replica.read()
+        can_act = self._restart.has_bridges and self._parts.replica.read()
         return bool(super()._agent_has_updates(polling_manager) and can_act)
 
     def process_port_info(
@@ -273,22 +262,17 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         """Do nothing. Neutron asks for these flows when the rows are open already."""
 
     def _bind_devices(self, need_binding_ports: list[Any]) -> Any:
+        parts, write = self._parts, StockAgent.setup_arp_spoofing_protection
         for details in need_binding_ports if self.prevent_arp_spoofing else ():
-            port_id, write = (
-                details["port_id"],
-                StockAgent.setup_arp_spoofing_protection,
-            )
-            owner = Owner(Kind.FILTER, port_id)
-            with wiring.on_behalf_of(
-                self._parts, port_id
-            ), self._parts.writer.rewriting(owner):
+            owner = Owner(Kind.FILTER, details["port_id"])
+            with wiring.on_behalf_of(parts, owner.name), parts.writer.rewriting(owner):
                 write(self.int_br, details["vif_port"], details)
-        return super()._bind_devices(wiring.open_rows(self._parts, need_binding_ports))
+        return super()._bind_devices(wiring.open_rows(parts, need_binding_ports))
 
 
 def _log_release() -> None:
     LOG.info("neutron-ovs-fix is running on Neutron %s", stock.release())
-    if stock.is_newer_than_tested():
+    if stock.major_release() > stock.NEWEST_TESTED:
         LOG.warning(
             "Neutron %s is newer than any that neutron-ovs-fix was tested on. Its "
             "methods have not changed, so going on.",

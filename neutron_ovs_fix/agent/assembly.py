@@ -18,14 +18,7 @@ from neutron_ovs_fix.agent.neutron.protocols import Details, NeutronAgent, Stock
 from neutron_ovs_fix.agent.ports.ledger import Ledger
 from neutron_ovs_fix.agent.ports.pacer import Pacer
 from neutron_ovs_fix.agent.ports.trunks import Trunks
-from neutron_ovs_fix.agent.recovery import (
-    adoption,
-    healer,
-    replay,
-    restart,
-    tags,
-    upkeep,
-)
+from neutron_ovs_fix.agent.recovery import adoption, healer, replay, restart, tags
 from neutron_ovs_fix.agent.recovery.safeguard import Safeguard
 from neutron_ovs_fix.agent.recovery.sweep import Sweep
 from neutron_ovs_fix.agent.server import cache, client, dvr, lookups, rpc, status
@@ -71,8 +64,8 @@ def assemble(
     restarts = restart.Restart(parts, replay.Replay(parts))
     retagger = tags.Tags(parts, repairs, safeguard)
     heals = healer.Healer(parts, repairs, safeguard) if options.heal_interval else None
-    care = upkeep.Upkeep(parts, restarts, sweep, safeguard, retagger, entries, heals)
-    return Loop(parts, Observer(parts), Reports(parts, repairs), care, metrics)
+    recovery = restarts, sweep, safeguard, retagger, entries, heals
+    return Loop(parts, Observer(parts), Reports(parts, repairs), *recovery, metrics)
 
 
 def _parts(
@@ -93,12 +86,11 @@ def _parts(
     )
     calls = rpc.Rpc(jobs, pacer.wake_now)
     known = cache.Cache(agent, calls)
-    extensions = Extensions(
-        Host(agent, jobs, known.call), failures, writer, br_int.write_held_other_config
-    )
+    extensions = Extensions(Host(agent, jobs, known.call), failures, writer)
     reporter = status.Reporter(agent, known, jobs)
     fence_bridge: Any = ovs_agent_extension_api.OVSCookieBridge(br_int)
     fence_bridge.defers_deletes = True
+    conntrack = connections.Connections(agent, firewall, known, jobs)
     details: dict[str, Details] = {}
     return Parts(
         agent=agent,
@@ -127,10 +119,5 @@ def _parts(
         failures=failures,
         firewall=firewall,
         tunnels=tunnels,
-        vlans=vlans.Vlans(
-            agent,
-            known,
-            firewall,
-            connections.Connections(agent, firewall, known, jobs),
-        ),
+        vlans=vlans.Vlans(agent, known, firewall, conntrack),
     )

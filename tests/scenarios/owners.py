@@ -37,6 +37,14 @@ def address_pair_taken_off(trial):
 
 
 @scenario(hybrid=False)
+def address_pair_typed_with_dashes(trial):
+    """a guest has an address pair whose MAC was typed with dashes"""
+    pair = {"ip_address": unused_address(), "mac_address": PAIR_MAC.replace(":", "-")}
+    trial.expect_live(trial.boot(allowed_address_pairs=[pair]))
+    trial.expect(lambda: naming(trial, PAIR_MAC), "it lacks the flows for its pair")
+
+
+@scenario(hybrid=False)
 def holder_of_a_shared_mac_leaves(trial):
     """two guests have an address pair with one MAC, and the later one leaves"""
     pair = {"ip_address": unused_address(), "mac_address": PAIR_MAC}

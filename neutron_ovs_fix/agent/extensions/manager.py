@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable, Iterable
+from typing import Any, Iterable
 
 from neutron_ovs_fix.agent.extensions.base import Extension, Host
 from neutron_ovs_fix.agent.extensions.local_ip import LocalIp
@@ -20,23 +20,15 @@ KNOWN: dict[str, type[Extension]] = {
     "metadata_path": MetadataPath,
     "qos": Qos,
 }
-BRIDGE_OVERRIDES = [
-    cls.bridge_overrides for cls in KNOWN.values() if cls.bridge_overrides
-]
+BRIDGE_OVERRIDES = [c.bridge_overrides for c in KNOWN.values() if c.bridge_overrides]
 
 
 class Extensions:
     """Keeps an extension's failure to its port."""
 
-    def __init__(
-        self,
-        host: Host,
-        failures: Failures,
-        writer: Writer,
-        write_row: Callable[[], None],
-    ) -> None:
+    def __init__(self, host: Host, failures: Failures, writer: Writer) -> None:
         self._manager = manager = host.agent.ext_manager
-        self._failures, self._writer, self._write_row = failures, writer, write_row
+        self._failures, self._writer, self._bridge = failures, writer, host.agent.int_br
         self.loaded = {
             name: KNOWN.get(name, Extension)(manager[name].obj, host)
             for name in manager.names()
@@ -58,7 +50,7 @@ class Extensions:
     def handle_port(self, context: Any, details: Details) -> None:
         port_id, extensions = details["port_id"], self.loaded.values()
         if any(extension.reads_row(details) for extension in extensions):
-            self._write_row()
+            self._bridge.open_rows({})  # It writes what is held for the row.
         owner, is_lost = Owner(Kind.PORT_EXTENSION, port_id), port_id in self._lost
         with self._failures.catching(port_id, True), self._writer.on_behalf_of(owner):
             self._lost.add(port_id)

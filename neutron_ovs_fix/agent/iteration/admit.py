@@ -27,9 +27,8 @@ def admit(parts: Parts, now: float, has_snapshot: bool) -> dict[str, Details]:
         is_due = has_snapshot and port.is_due(now) and port.gone_since is None
         if is_due and (details := _admit(parts, port_id, groups_seen, now)):
             admitted[port_id] = details
-        if port.refilter is Refilter.DUE and not lookups.knows_groups(
-            port_id, groups_seen
-        ):
+        must_refilter = port.refilter is Refilter.DUE
+        if must_refilter and not lookups.knows_groups(port_id, groups_seen):
             ledger.wait(port_id)
     lookups.send()
     if ledger.awaits_start():

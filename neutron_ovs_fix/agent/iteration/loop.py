@@ -15,7 +15,8 @@ from neutron_ovs_fix.agent.iteration.observe import Observer
 from neutron_ovs_fix.agent.iteration.report import Reports
 from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.ports import planner
-from neutron_ovs_fix.agent.recovery.upkeep import Upkeep
+from neutron_ovs_fix.agent.recovery import healer, restart, safeguard, sweep, tags
+from neutron_ovs_fix.agent.wiring.l2population import Entries
 from neutron_ovs_fix.agent.wiring.parts import Parts
 from neutron_ovs_fix.agent.wiring.wiring import wire
 
@@ -30,7 +31,12 @@ class Loop:
     parts: Parts
     observer: Observer
     reports: Reports
-    upkeep: Upkeep
+    restart: restart.Restart
+    sweep: sweep.Sweep
+    safeguard: safeguard.Safeguard
+    tags: tags.Tags
+    entries: Entries
+    healer: healer.Healer | None
     metrics: Metrics | None
     #: Nothing could wake Neutron's own sleep, so we do the sleeping.
     neutrons_sleep = 0
@@ -51,10 +57,12 @@ class Loop:
 
         # 1. Snapshot. Without one, no row is touched.
         snapshot = self.observer.take_snapshot(began_at)
-        if self.upkeep.has_bridges:
+        if self.restart.has_bridges:
             if snapshot:
                 with self.guard():
-                    self.upkeep.find_damage(snapshot, began_at)
+                    parts.writer.commit()  # What has failed before is tried first.
+                    self.safeguard.check(began_at)
+                    self.tags.check(parts.replica.take_retagged(), snapshot, began_at)
             with self.guard():
                 if snapshot:
                     moves = self.observer.observe(snapshot, clock())
@@ -66,22 +74,20 @@ class Loop:
                 details = admit(parts, now, bool(snapshot))
 
                 # 3. Plan
-                plan = planner.plan(
-                    ledger, now, bool(snapshot), parts.firewall.uses_chains
-                )
+                has_chains = parts.firewall.uses_chains
+                plan = planner.plan(ledger, now, bool(snapshot), has_chains)
                 changed = self._describe(plan)
 
                 # 4. Apply
                 if snapshot:
-                    apply(parts, self.upkeep.sweep, plan, details)
+                    apply(parts, self.sweep, plan, details)
                 for batch in () if snapshot else plan.batches:
                     wire(parts, batch, {})
                 if any(plan):
-                    LOG.info(
-                        "Iteration's ports processed in %.3f s", clock() - began_at
-                    )
+                    seconds = clock() - began_at
+                    LOG.info("Iteration's ports processed in %.3f s", seconds)
             with self.guard():
-                self.upkeep.keep_up(clock())
+                self._keep_up()
 
         # 5. Report
         with self.guard():
@@ -94,15 +100,25 @@ class Loop:
                 self.metrics.update(moves, began_at, bool(snapshot), clock())
         return changed
 
+    def _keep_up(self) -> None:
+        parts = self.parts
+        self.restart.replay.finish()
+        if not parts.replica.read():
+            return
+        if not parts.flows.has_deletes():
+            parts.vlans.drain()
+        parts.tunnels.delete_again()
+        if self.healer:
+            self.healer.run_if_due()
+        if parts.agent.l2_pop and self.sweep.stage is sweep.Stage.DONE:
+            now = parts.jobs.clock()
+            self.entries.review(parts.cache, parts.details, parts.tunnels, now)
+
     def _describe(self, plan: planner.Plan) -> dict[str, set[str]]:
         self._busy = bool(plan.batches or plan.release)
         due = {port_id for batch in plan.batches for port_id in batch.wire}
         updated = {port_id for port_id in due if self.parts.ledger.ports[port_id].wired}
-        return {
-            "added": due - updated,
-            "updated": updated,
-            "removed": set(plan.release),
-        }
+        return {"added": due - updated, "updated": updated, "removed": {*plan.release}}
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
@@ -122,12 +138,7 @@ class Loop:
         """Every host hears of every port in the cloud. Wake only for our own."""
         agent, ours = self.parts.agent, self.parts.ledger.ports
         for port_id in filter(ours.__contains__, agent.activated_bindings.copy()):
-            self.parts.pacer.wake_now(
-                port_id
-            )  # A migrated guest is dark until it is wired.
+            self.parts.pacer.wake_now(port_id)  # A migrated guest is dark meanwhile.
         pushed = agent.updated_ports | agent.deleted_ports | agent.deactivated_bindings
-        if (
-            any(map(ours.__contains__, pushed))
-            or agent.sg_agent.firewall_refresh_needed()
-        ):
+        if any(map(ours.get, pushed)) or agent.sg_agent.firewall_refresh_needed():
             self.parts.pacer.wake_soon()

@@ -25,13 +25,7 @@ from neutron_ovs_fix.agent.switch.writer import Writer
 from neutron_ovs_fix.openflow.flow import read_flow
 
 _OTHER_CONFIG = "Port", "other_config"
-_OF_THE_NETWORK = {
-    "net_uuid",
-    "network_type",
-    "physical_network",
-    "segmentation_id",
-    "tag",
-}
+_OF_THE_NETWORK = "net_uuid", "network_type", "physical_network", "segmentation_id"
 
 
 def _send_once(app: Any, msg: Any, reply_cls: Any, reply_multi: bool) -> Any:
@@ -174,12 +168,8 @@ class IntegrationBridge(_Bridge, br_int.OVSIntegrationBridge):
         for port_id in found.keys() & ledger.ports.keys():
             installed = ledger.ports[port_id].installed
             row = installed and by_name.get(installed.name)
-            if (
-                installed
-                and row
-                and row.port_id == port_id
-                and row.same_place(installed)
-            ):
+            is_its_own = row and row.port_id == port_id
+            if installed and row and is_its_own and row.same_place(installed):
                 found[port_id] = self._vif(installed)
         return found
 
@@ -232,13 +222,11 @@ class IntegrationBridge(_Bridge, br_int.OVSIntegrationBridge):
             yield
         finally:
             held, self._held_other_config = self._held_other_config, None
-            fence.write_other_config(self, held)
-
-    def write_held_other_config(self) -> None:
-        self.open_rows({})
+            fence.open_rows(self, {}, held)
 
     def open_rows(self, vlans: Mapping[str, int]) -> None:
-        fence.open_rows(self, vlans, self._held_other_config)
+        """Whatever is held goes in too, even if no row is named."""
+        fence.open_rows(self, vlans, self._held_other_config or {})
         if self._held_other_config:
             self._held_other_config = {}
 
@@ -247,30 +235,19 @@ class IntegrationBridge(_Bridge, br_int.OVSIntegrationBridge):
     ) -> Any:
         """The firewall finds a port's local VLAN and segment in these keys."""
         value = super().db_get_val(table, record, column, *args, **kw)
-        if (
-            (table, column) == _OTHER_CONFIG
-            and self._held_other_config
-            and value is not None
-        ):
-            return {**value, **self._held_other_config.get(record, {})}
+        held = self._held_other_config if (table, column) == _OTHER_CONFIG else None
+        if held and value is not None:
+            return {**value, **held.get(record, {})}
         return value
 
     def set_db_attribute(
-        self,
-        table_name: str,
-        record: Any,
-        column: str,
-        value: Any,
-        *args: Any,
-        **kw: Any,
+        self, table_name: str, record: Any, column: str, value: Any, *a: Any, **kw: Any
     ) -> None:
-        if (
-            table_name,
-            column,
-        ) == _OTHER_CONFIG and self._held_other_config is not None:
-            self._hold(self._held_other_config.setdefault(record, {}), record, value)
+        held = self._held_other_config
+        if (table_name, column) == _OTHER_CONFIG and held is not None:
+            self._hold(held.setdefault(record, {}), record, value)
         else:
-            super().set_db_attribute(table_name, record, column, value, *args, **kw)
+            super().set_db_attribute(table_name, record, column, value, *a, **kw)
 
     def _hold(self, held: dict[str, str], name: str, given: fence.OtherConfig) -> None:
         """Neutron passes all that it has read in the row, with its own changes."""
@@ -279,12 +256,11 @@ class IntegrationBridge(_Bridge, br_int.OVSIntegrationBridge):
             held.update((key, given[key]) for key in given.keys() & {"tag"})
             return
         # An extension may remove a key of its own meanwhile, which must not come back.
-        for row in self.get_ports_attributes(
-            "Port", [_OTHER_CONFIG[1]], [name], if_exists=True
-        ):
-            held.update(given.items() - row[_OTHER_CONFIG[1]].items())
+        table, column = _OTHER_CONFIG
+        for row in self.get_ports_attributes(table, [column], [name], if_exists=True):
+            held.update(given.items() - row[column].items())
         # The firewall needs these even if the row is replaced by a blank one.
-        held.update((key, given[key]) for key in given.keys() & _OF_THE_NETWORK)
+        held.update((k, given[k]) for k in given.keys() & {*_OF_THE_NETWORK, "tag"})
 
     # Flows
 

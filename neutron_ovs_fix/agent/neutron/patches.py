@@ -34,9 +34,8 @@ def apply(label: str, holder: Any, ours: object) -> contextlib.ExitStack:
             if class_name == type(ours).__name__ and hasattr(holder, name):
                 old = getattr(holder, name)
                 new = getattr(ours, attribute) if attribute else ours
-                setattr(
-                    holder, name, _around(old, new) if inspect.ismethod(new) else new
-                )
+                new = _around(old, new) if inspect.ismethod(new) else new
+                setattr(holder, name, new)
                 undo.callback(setattr, holder, name, old)
     return undo
 
@@ -81,7 +80,7 @@ def live_holders(agent: NeutronAgent) -> dict[str, Any]:
     driver, manager = agent.sg_agent.firewall, agent.ext_manager
     has_flows = any(cls.__name__ == "OVSFirewallDriver" for cls in type(driver).__mro__)
     absent = {"firewall": not has_flows, "conjunctions": not has_flows}
-    absent["ipset"] = not hasattr(driver, "ipset")
+    absent.update({name: not hasattr(driver, name) for name in ("ipset", "iptables")})
     callbacks = _imported(TABLE["callbacks"])._get_callback_manager()
     found = {"agent": agent, "subscriptions": callbacks}
     for label, row in TABLE.items():

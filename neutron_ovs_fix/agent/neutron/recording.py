@@ -129,9 +129,7 @@ class Recording:
                 self._try_again_later(request)
             else:
                 self._record(request)
-                self.flows.table.not_normalised.update(
-                    flow.key for flow in request.adds
-                )
+                self.flows.table.not_normalised.update(f.key for f in request.adds)
             return output
 
     def _send_msg(self, msg: Any, *args: Any, **kwargs: Any) -> Any:
@@ -183,10 +181,8 @@ class Recording:
 
     @property
     def _owner(self) -> Owner:
-        own = (
-            Owner(Kind.EXTENSION, self.br_name) if self._is_clone else self.flows.owner
-        )
-        return self._writer.owner or own
+        extension = Owner(Kind.EXTENSION, self.br_name) if self._is_clone else None
+        return self._writer.owner or extension or self.flows.owner
 
     def _leave_to_the_writer(self, request: _Request) -> None:
         for selector in request.deletes:

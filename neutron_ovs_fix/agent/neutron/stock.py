@@ -25,10 +25,6 @@ def major_release() -> int:
     return int(release().partition(".")[0])
 
 
-def is_newer_than_tested() -> bool:
-    return major_release() > NEWEST_TESTED
-
-
 def load_entry() -> Callable[[], Any]:
     """Import stock's main(). This picks eventlet or threads, so it must come first."""
     for entry in metadata.distribution("neutron").entry_points:

@@ -40,11 +40,9 @@ def shorten_privsep_log() -> None:
 
 def _shorten(record: logging.LogRecord) -> bool:
     if record.levelno == logging.DEBUG:
-        message = record.getMessage()
-        if len(message) > LONGEST_DEBUG_LINE:
-            record.msg = (
-                f"{message[:LONGEST_DEBUG_LINE]}... ({len(message)} characters)"
-            )
+        text = record.getMessage()
+        if len(text) > LONGEST_DEBUG_LINE:
+            record.msg = f"{text[:LONGEST_DEBUG_LINE]}... ({len(text)} characters)"
             record.args = ()
     return True
 

@@ -76,13 +76,10 @@ class Ledger:
         no description, but one that lasts must not stop the host for ever.
         """
         return self.starts_together and any(
-            port.waiting
-            or (
-                port.admission is Admission.ERROR
-                and port.retry.failures <= 2 * QUICK_TRIES
-            )
+            port.waiting or (is_error and port.retry.failures <= 2 * QUICK_TRIES)
             for port in self.ports.values()
             if port.inherited
+            for is_error in [port.admission is Admission.ERROR]
         )
 
     # What the switch says
@@ -117,7 +114,8 @@ class Ledger:
         for row in [row for row in snapshot.rows.values() if row.port_id in changed]:
             # Neutron wires only a row that has a MAC, but goes on if that is removed.
             port = self.ports.get(row.port_id)
-            if row.port_id and (row.mac or (port and _is_row(port.row, row))):
+            is_known = port and port.row and port.row.uuid == row.uuid
+            if row.port_id and (row.mac or is_known):
                 rows_of[row.port_id].append(row)
 
         moves = []
@@ -131,9 +129,8 @@ class Ledger:
                 port.gone_since = now
             old = port.row
             port.row = _newest_live_row(rows, [old.uuid] if old else preferred)
-            if port.installed and not (
-                port.row and port.installed.same_place(port.row)
-            ):
+            installed = port.installed
+            if installed and not (port.row and installed.same_place(port.row)):
                 port.move(Event.CLOSE)
             if _stay(old) != _stay(port.row):
                 if port.inherited:
@@ -269,10 +266,6 @@ def _newest_live_row(rows: list[Row], preferred: Collection[str]) -> Row | None:
         key=lambda row: (row.stamp, row.uuid in preferred, row.name),
         default=None,
     )
-
-
-def _is_row(known: Row | None, row: Row) -> bool:
-    return known is not None and known.uuid == row.uuid
 
 
 def _stay(row: Row | None) -> tuple[str, int, int] | None:

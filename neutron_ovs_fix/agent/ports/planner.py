@@ -60,13 +60,12 @@ def plan(ledger: Ledger, now: float, has_snapshot: bool, one_batch: bool) -> Pla
     for port_id, leftover in ledger.leftovers.items():
         if port_id not in abandon and leftover.retry.at <= now:
             release.setdefault(port_id, leftover.row)
+    is_held = ledger.awaits_start()
     return Plan(
         fence=rows_to_fence(ledger),
         release=release,
         abandon=abandon,
-        batches=[]
-        if ledger.awaits_start()
-        else _batches(ledger, ports, now, one_batch),
+        batches=[] if is_held else _batches(ledger, ports, now, one_batch),
         # Stock takes a delete and an add within one interval for a replug. So do we.
         forget={
             port_id
@@ -148,11 +147,8 @@ def _batches(
         urgent = any(ledger.ports[id_].need is Need.REWIRE for id_ in live)
         place = 0 if urgent else len(batches)
         batches.insert(place, Batch(tuple(live), tuple(refilter)))
-    return (
-        batches
-        + alone
-        + [
-            Batch(tuple(inherited[start : start + START_BATCH]), can_wait=start > 0)
-            for start in range(0, len(inherited), START_BATCH)
-        ]
-    )
+    later = [
+        Batch(tuple(inherited[start : start + START_BATCH]), can_wait=start > 0)
+        for start in range(0, len(inherited), START_BATCH)
+    ]
+    return batches + alone + later

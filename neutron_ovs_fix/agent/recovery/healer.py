@@ -82,9 +82,8 @@ class Healer:
     def _reserved_cookies(self, name: str) -> set[int]:
         agent = self._parts.agent
         bridges: list[Any] = [agent.int_br, agent.tun_br, *agent.phys_brs.values()]
-        return {
-            c for b in bridges if b and b.br_name == name for c in b.reserved_cookies
-        }
+        named = (bridge for bridge in bridges if bridge and bridge.br_name == name)
+        return {cookie for bridge in named for cookie in bridge.reserved_cookies}
 
     def _dump(self, bridge: Bridge) -> Dump:
         return self._comparisons[bridge.name].read(bridge.dump())
@@ -112,9 +111,7 @@ class Healer:
             )
             if not any(drift):
                 return
-            not_normalised = table.not_normalised.intersection(
-                c.flow.key for c in drift.unsure
-            )
+            not_normalised = table.not_normalised & {c.flow.key for c in drift.unsure}
             claims = _write(bridge, drift)
             table.not_normalised.difference_update(claim.flow.key for claim in claims)
         # Only what has changed on the switch is a repair. The rest was a matter of

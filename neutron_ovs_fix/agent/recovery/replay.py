@@ -14,11 +14,8 @@ from typing import Any, Iterator
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent.flows.owners import OF_AN_EXTENSION
-from neutron_ovs_fix.agent.neutron.releases import (
-    CONSTANTS,
-    other_restart_listeners,
-    patch_ports,
-)
+from neutron_ovs_fix.agent.neutron import releases
+from neutron_ovs_fix.agent.neutron.releases import CONSTANTS
 from neutron_ovs_fix.agent.ports.port import Need
 from neutron_ovs_fix.agent.switch.bridge import SwitchAway
 from neutron_ovs_fix.agent.wiring.parts import Parts
@@ -87,9 +84,8 @@ class Replay:
                 if bridge is integration:
                     bridge.table.confirm(flow.key for flow in canary)
         self._writer.commit()
-        if waiting := [
-            o for o in self._writer.waiting_owners() if o.kind not in OF_AN_EXTENSION
-        ]:
+        owners = self._writer.waiting_owners()
+        if waiting := [owner for owner in owners if owner.kind not in OF_AN_EXTENSION]:
             raise SwitchAway(f"the switch has not taken those of {min(waiting)}")
         return None
 
@@ -127,7 +123,7 @@ class Replay:
             return "some ports still ran on an earlier run's flows"
         if foreign := self._parts.extensions.foreign:
             return f"of the extensions {', '.join(foreign)}"
-        if listeners := other_restart_listeners():
+        if listeners := releases.other_restart_listeners():
             # Only the full recovery sends that event, since it resets the firewall.
             return f"{listeners[0]} must hear of the restart"
         if any(bridge.table.untracked for bridge in self._writer.bridges.values()):
@@ -154,7 +150,7 @@ class Replay:
             if port.installed:
                 yield integration, port.installed.name, port.installed.ofport, True
         for network, bridge in agent.bridge_mappings.items():
-            inner, outer = patch_ports(bridge)
+            inner, outer = releases.patch_ports(bridge)
             yield integration, inner, agent.int_ofports[network], False
             yield bridge, outer, agent.phys_ofports[network], False
         if agent.enable_tunneling:

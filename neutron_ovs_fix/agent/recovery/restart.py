@@ -28,6 +28,10 @@ class Restart:
     _filters_lost: bool = False
     _obstacle: str | None = None
 
+    @property
+    def has_bridges(self) -> bool:
+        return self.has_switch and not self.is_due
+
     def recover(self, set_bridges_up: Callable[[], None]) -> None:
         """Each iteration calls this until it succeeds."""
         # Once a replay has written a part of the filters, the switch no longer tells.

@@ -50,9 +50,8 @@ class Sweep:
         ]
         #: The cookies of the earlier run's filters, by ofport.
         self._earlier_filters: dict[int, set[int]] = collections.defaultdict(set)
-        for cookie, ofport in {
-            m.groups() for m in map(_FILTER.search, earlier_run) if m
-        }:
+        matches = filter(None, map(_FILTER.search, earlier_run))
+        for cookie, ofport in {match.groups() for match in matches}:
             if int(cookie, 0) not in agent.int_br.reserved_cookies:
                 self._earlier_filters[int(ofport, 0)].add(int(cookie, 0))
         self._failing_since = math.inf

@@ -103,19 +103,12 @@ class Cache:
     def segmentation_id(self, port_id: str) -> Any:
         """As the port's network has it. A change is pushed without the port."""
         port = self.port(port_id)
-        network = port and self._cache._cache_by_type_and_id["Network"].get(
-            port.network_id
-        )
-        if (
-            not network
-            or not port.binding_levels
-            or not port.binding_levels[-1].segment
-        ):
+        networks = self._cache._cache_by_type_and_id["Network"]
+        network = port and networks.get(port.network_id)
+        if not (network and port.binding_levels and port.binding_levels[-1].segment):
             return None
         bound_to = port.binding_levels[-1].segment.id
-        return next(
-            (s.segmentation_id for s in network.segments if s.id == bound_to), None
-        )
+        return {s.id: s.segmentation_id for s in network.segments}.get(bound_to)
 
     # These may wait for the server
 

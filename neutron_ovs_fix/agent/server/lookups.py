@@ -114,9 +114,8 @@ class Lookups:
         # router's port stays in use here when a failover binds it elsewhere.
         is_target = details.get("migrating_to") == self.agent.conf.host
         if cache.is_guest_elsewhere(port_id) and not is_target:
-            return (
-                Admission.ELSEWHERE if binding and binding.host else Admission.UNBOUND
-            )
+            has_host = binding and binding.host
+            return Admission.ELSEWHERE if has_host else Admission.UNBOUND
         if "port_id" in details:
             return Admission.OPEN if details["admin_state_up"] else Admission.DISABLED
         under_way = binding and binding.vif_type == "unbound" and binding.host
@@ -164,9 +163,8 @@ class Lookups:
     def forget(self, port_id: str) -> None:
         self._errors.pop(port_id, None)
         self._new.discard(port_id)
-        self.plugged_before -= {
-            i for i in self.plugged_before if self.cache.is_deleted(i)
-        }
+        deleted = filter(self.cache.is_deleted, self.plugged_before)
+        self.plugged_before = self.plugged_before.difference(deleted)
         with self._lock:
             self._wanted.pop(port_id, None)
 

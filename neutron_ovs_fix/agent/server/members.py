@@ -30,11 +30,9 @@ class Members:
         # An ipset stays as it is when its ethertype is not listed.
         self._always = () if getattr(firewall, "enable_ipset", False) else _ETHERTYPES
         patches.apply("groups", groups_rpc, self)
-        before_neutron = priority_group.PRIORITY_DEFAULT - 1
+        first = priority_group.PRIORITY_DEFAULT - 1  # Before Neutron.
         for resource in "Port", "SecurityGroup":
-            registry.subscribe(
-                self._forget, resource, events.AFTER_DELETE, before_neutron
-            )
+            registry.subscribe(self._forget, resource, events.AFTER_DELETE, first)
 
     def note_change(self, fields: set[str]) -> None:
         """The cache has just taken a resource that differs in these fields."""

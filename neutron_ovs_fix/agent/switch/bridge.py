@@ -108,10 +108,8 @@ class Bridge:
             except SwitchAway as error:
                 if not self.is_away:
                     LOG.warning("Flows wait for their bridge: %s", error)
-                self.is_away, self._retry = (
-                    True,
-                    Retry(at=self._clock() + self._interval),
-                )
+                self.is_away = True
+                self._retry = Retry(at=self._clock() + self._interval)
             if self.is_away:
                 self._send_messages(messages)
 

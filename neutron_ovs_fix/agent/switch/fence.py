@@ -96,13 +96,12 @@ def read_tagging(bridge: RowWriter) -> dict[str, Tagging]:
 
 def close_rows(bridge: RowWriter, names: Sequence[str]) -> None:
     """Put up the part of the fence that is in OVSDB, in one transaction."""
+    closed = bridge.closed_tag._asdict().items()
 
     def commands(port: Mapping[str, Any]) -> Iterable[Any]:
         name, vlan = port["name"], port["other_config"].get("tag")
         if _tag(port) != bridge.closed_tag:
-            yield bridge.ovsdb.db_set(
-                "Port", name, *bridge.closed_tag._asdict().items()
-            )
+            yield bridge.ovsdb.db_set("Port", name, *closed)
         if vlan is not None:
             yield bridge.ovsdb.db_set("Port", name, ("other_config", {HELD_VLAN: vlan}))
             yield bridge.ovsdb.db_remove("Port", name, "other_config", "tag")
@@ -111,12 +110,9 @@ def close_rows(bridge: RowWriter, names: Sequence[str]) -> None:
 
 
 def open_rows(
-    bridge: RowWriter,
-    vlans: Mapping[str, int],
-    other_config: Mapping[str, OtherConfig] | None = None,
+    bridge: RowWriter, vlans: Mapping[str, int], new: Mapping[str, OtherConfig]
 ) -> None:
-    """Give each named row its local VLAN, and other_config, in one transaction."""
-    new = other_config or {}
+    """In one transaction, give rows their local VLANs and `new` other_config."""
 
     def commands(port: Mapping[str, Any]) -> Iterable[Any]:
         name = port["name"]
@@ -129,13 +125,6 @@ def open_rows(
             yield bridge.ovsdb.db_clear("Port", name, "trunks")
 
     _change(bridge, list({**vlans, **new}), commands)
-
-
-def write_other_config(
-    bridge: RowWriter, other_config: Mapping[str, OtherConfig]
-) -> None:
-    """Set these keys in each named row's other_config, in one transaction."""
-    open_rows(bridge, {}, other_config)
 
 
 def remove_other_config(

@@ -126,9 +126,8 @@ class Writer:
         finally:
             self._scope.depth -= 1
         # br-int goes last, so that a guest's way out is there before it.
-        for bridge in sorted(
-            self.bridges.values(), key=lambda b: b is self.integration
-        ):
+        bridges = sorted(self.bridges.values(), key=lambda b: b is self.integration)
+        for bridge in bridges:
             if bridge.table.has_changes() or bridge.messages or bridge.is_failing:
                 bridge.commit()
 

@@ -21,6 +21,11 @@ _PREFIX = "neutron_ovs_fix_agent_"
 #: Seconds between two writes of the file.
 PERIOD = 10
 _STATES = ("wired", "parked", "waiting", "failing")
+_GAUGES = {
+    "unsent_reports": "Statuses that the server has yet to confirm.",
+    "reading_age_seconds": "Since the agent could last read OVSDB.",
+    "loop_timestamp_seconds": "When the agent's loop wrote this file.",
+}
 _BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
@@ -93,21 +98,6 @@ class Metrics:
         for reason, count in self._repairs.items():
             repairs.add_metric([reason], count)
         yield repairs
-        for name, description, value in (
-            (
-                "unsent_reports",
-                "Statuses that the server has yet to confirm.",
-                self._reporter.unsent(),
-            ),
-            (
-                "reading_age_seconds",
-                "Since the agent could last read OVSDB.",
-                self._now - self._read_at,
-            ),
-            (
-                "loop_timestamp_seconds",
-                "When the agent's loop wrote this file.",
-                time.time(),
-            ),
-        ):
+        values = self._reporter.unsent(), self._now - self._read_at, time.time()
+        for (name, description), value in zip(_GAUGES.items(), values):
             yield core.GaugeMetricFamily(_PREFIX + name, description, value=value)

@@ -46,9 +46,8 @@ class Connections:
                     conntrack.flush_address(vlan, address)
 
         if self._conntrack:
-            self._jobs.add(
-                _FLUSH, functools.partial(flush, self._conntrack), (vlan, port_id)
-            )
+            job = functools.partial(flush, self._conntrack)
+            self._jobs.add(_FLUSH, job, (vlan, port_id))
 
     def keep(self, port_id: str, vlan: int) -> None:
         """The port runs again, so a flush that has failed must not be made up for."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+import netaddr
+
 from neutron_ovs_fix.agent.flows.owners import Kind, Owner
 from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.switch.writer import Writer
@@ -18,6 +20,10 @@ class _Undeferred:
         self.delete_flows = bridge.delete_flows
 
     def add_flow(self, flow_group_id: Any = None, **flow: Any) -> None:
+        # The server keeps an address pair's MAC as it was typed. ovs-ofctl is strict.
+        for key in flow.keys() & {"dl_src", "dl_dst", "arp_sha", "nd_tll"}:
+            if str(flow[key]).count(":") < 5:
+                flow[key] = netaddr.EUI(flow[key], dialect=netaddr.mac_unix_expanded)
         self.br.add_flow(**flow)
 
 

@@ -22,19 +22,41 @@ class Firewall:
         self._driver = sg_agent.firewall
         self.uses_flows = hasattr(self._driver, "conj_ip_manager")
         self.uses_chains = hasattr(self._driver, "iptables")
-        self._has_failed = False
-        self._keeps_chains = False
+        self._has_failed = self._keeps_chains = False
         if self.uses_chains:
             patches.apply("sg_agent", sg_agent, self)
+            patches.apply("iptables", self._driver, self)
         if hasattr(self._driver, "ipset"):
             patches.apply("ipset", self._driver.ipset, self)
 
-    def check_ipset(self, neutron: Any, cmd: list[str], *args: Any, **kw: Any) -> None:
-        """Neutron ignores a failure, and admits a departed member for ever."""
+    def check_ipset(
+        self, neutron: Any, cmd: list[str], lines: Any = None, **options: Any
+    ) -> None:
+        """Neutron ignores some failures, and then admits a departed member for ever."""
+        if cmd[1] == "restore":  # It fills a spare set, which a failure may have left.
+            lines = [lines[0], f"flush {lines[0].split()[1]}", *lines[1:]]
         if cmd[1] == "del":
             neutron([*cmd, "-exist"])
         else:
-            neutron(cmd, *args, **kw)
+            neutron(cmd, lines, **({} if cmd[-1].endswith("-n") else options))
+
+    def refresh_ipset(self, neutron: Any, name: str, *args: Any) -> None:
+        """Until it is filled, Neutron takes an earlier run's set for an empty one."""
+        known = self._driver.ipset.ipset_sets
+        try:
+            neutron(name, *args)
+        except Exception:
+            if not known[name]:
+                del known[name]
+            raise
+
+    @contextlib.contextmanager
+    def defer_apply(self, _neutron: Any) -> Iterator[None]:
+        """After an error Neutron applies what it has so far. At a start that is no
+        port at all, so every guest would lose its chains. The retry applies all."""
+        self._driver.filter_defer_apply_on()
+        yield
+        self._driver.filter_defer_apply_off()
 
     def remove_filters(self, neutron: Any, port_ids: Collection[str]) -> None:
         if not self._keeps_chains:
@@ -111,8 +133,8 @@ class Firewall:
         if filtered := self.filtered(port_ids):
             self._sg_agent.remove_devices_filter(filtered)
         elif has_failed and self.uses_chains:
-            with self._driver.defer_apply():
-                pass
+            self._driver.filter_defer_apply_on()
+            self._driver.filter_defer_apply_off()
         self._has_failed = False
 
     def vlan_freed(self, vlan: int) -> None:

@@ -20,6 +20,7 @@ from neutron_ovs_fix.openflow.flow import read_flow
 LOG = logging.getLogger(__name__)
 
 PUSH = "carry out a push"
+_FLOOD_TABLE = releases.CONSTANTS.FLOOD_TO_TUN
 _OUTPUT = re.compile(r"output:(\d+)")
 
 
@@ -116,10 +117,11 @@ class Tunnels:
     def quiet_since(self) -> float:
         """Silence is no answer about a network that had other hosts until now."""
         agent, flooded = self._agent, self._flooded
-        is_unnamed = flooded is not None and any(
-            agent.l2_pop and mapping.tun_ofports and mapping.vlan not in flooded
-            for _network_id, mapping in releases.local_vlans(agent.vlan_manager)
-        )
+        may_wait = agent.l2_pop and agent.enable_tunneling and flooded is not None
+        flows = agent.tun_br.dump_flows(_FLOOD_TABLE) if may_wait else ()
+        flooding = {flow.match.get("vlan_vid", 0) & 0xFFF for flow in flows}
+        in_use = {m.vlan for _id, m in releases.local_vlans(agent.vlan_manager)}
+        is_unnamed = (flooding & in_use).difference(flooded or ())
         return self._clock() if self._pushes or is_unnamed else self._last_push
 
     def delete_again(self) -> None:
@@ -153,7 +155,7 @@ class Tunnels:
 
 def flood_list(agent: NeutronAgent, mapping: Any) -> set[int]:
     """Neutron floods a new network to every tunnel, and does not note that."""
-    place = f"table={releases.CONSTANTS.FLOOD_TO_TUN},priority=1,dl_vlan={mapping.vlan}"
+    place = f"table={_FLOOD_TABLE},priority=1,dl_vlan={mapping.vlan}"
     claim = agent.tun_br.flows.table.get(read_flow(place).key)
     written = _OUTPUT.findall(claim.flow.actions) if claim else ()
     return {*map(int, written), *mapping.tun_ofports.copy()}

@@ -109,23 +109,14 @@ class Vlans:
 
     def has_changed(self, details: Details) -> bool:
         """Does the port now belong on another local VLAN than it was wired on?"""
-        tenant, mapping = (
-            self._tenants.get(details["port_id"]),
-            self.mapping_for(details),
-        )
+        tenant = self._tenants.get(details["port_id"])
+        mapping = self.mapping_for(details)
         return tenant is not None and (mapping is None or mapping.vlan != tenant.vlan)
 
     def prepare(self, details: Details, again: bool) -> bool:
         """Provision the port's network if it lacks its flows. True if it did."""
-        network = [
-            details[key]
-            for key in (
-                "network_id",
-                "network_type",
-                "physical_network",
-                "segmentation_id",
-            )
-        ]
+        keys = "network_id", "network_type", "physical_network", "segmentation_id"
+        network = [details[key] for key in keys]
         mapping = self.mapping_for(details)
         if mapping and mapping.vlan in self._provisioned and not again:
             return False
@@ -145,13 +136,8 @@ class Vlans:
     def bound(self, details: Details) -> None:
         """Neutron has put the port itself on its network's list."""
         port_id, mapping = details["port_id"], self.mapping_for(details)
-        link_local = netutils.get_ipv6_addr_by_EUI64(
-            "fe80::/64", details["mac_address"]
-        )
-        addresses = (
-            *(ip["ip_address"] for ip in details["fixed_ips"]),
-            str(link_local),
-        )
+        local = netutils.get_ipv6_addr_by_EUI64("fe80::/64", details["mac_address"])
+        addresses = *(ip["ip_address"] for ip in details["fixed_ips"]), str(local)
         self._tenants[port_id] = _Tenant(details["network_id"], mapping.vlan, addresses)
         self._connections.keep(port_id, mapping.vlan)
         self.let_go(port_id)
@@ -211,9 +197,8 @@ class Vlans:
             port = ledger.ports.get(port_id)
             if port and (port.installed or port.inherited):
                 continue
-            is_freed = self._is_freed(port_id) or bool(
-                port and port.admission is Admission.FOREIGN
-            )
+            is_foreign = port and port.admission is Admission.FOREIGN
+            is_freed = is_foreign or self._is_freed(port_id)
             if is_freed or (not port and self._has_moved(port_id)):
                 self.let_go(port_id)
                 tenant = self._tenants.pop(port_id)

@@ -74,9 +74,7 @@ def _wire(parts: Parts, details: dict[str, Details], port_ids: Sequence[str]) ->
         _confirm(parts, details.values())
     ledger.refiltered(port_ids)
     whole = details.keys() - parts.failures.caught.keys()
-    rows = {
-        id_: row for id_ in whole & ups.keys() if (row := ledger.ports[id_].installed)
-    }
+    rows = {i: row for i in whole & ups.keys() if (row := ledger.ports[i].installed)}
     # Take down the part of the fence that is a flow.
     is_bulk = len(rows) >= _WORTH_A_BUNDLE
     with parts.writer.batch() if is_bulk else contextlib.nullcontext():
@@ -86,10 +84,8 @@ def _wire(parts: Parts, details: dict[str, Details], port_ids: Sequence[str]) ->
         parts.vlans.bound(details[port_id])
         # Nova would take a report for the word of a migration's target.
         target = parts.details[port_id].get("migrating_to")
-        if (
-            target in (None, parts.agent.conf.host)
-            or releases.reports_a_migrating_port()
-        ):
+        stays = target in (None, parts.agent.conf.host)
+        if stays or releases.reports_a_migrating_port():
             parts.reporter.up(port_id, ups[port_id] or port_id in refresh)
         ledger.finish(port_id)
     for port_id in whole - rows.keys():  # Neutron has skipped it: its row has changed.
@@ -122,11 +118,8 @@ def _run_neutron(
     ports = parts.ledger.ports
     has_filter = parts.firewall.filtered(details)
     updated = {id_ for id_ in details if ports[id_].wired or id_ in has_filter}
-    port_info = {
-        "current": set(details),
-        "added": details.keys() - updated,
-        "updated": updated,
-    }
+    added = details.keys() - updated
+    port_info = {"current": set(details), "added": added, "updated": updated}
     parts.ledger.want_refilter(parts.firewall.take_changed())
     with parts.firewall.refiltering(set(port_ids) - details.keys()) as refiltered:
         try:
@@ -155,9 +148,8 @@ def _prepare(parts: Parts, port_id: str, details: Details) -> bool:
         details = {**details, "migrating_to": None}
     # The switch refuses a whole bundle, other ports' flows too, for one bad MAC.
     mac = port.row.mac if port.row else ""
-    parts.ledger.begin(
-        port_id, mac if netutils.is_valid_mac(mac) else details["mac_address"]
-    )
+    mac = mac if netutils.is_valid_mac(mac) else details["mac_address"]
+    parts.ledger.begin(port_id, mac)
     parts.details[port_id] = details
     flows, network = parts.flows, Owner(Kind.NETWORK, details["network_id"])
     with parts.writer.on_behalf_of(network):
@@ -181,12 +173,11 @@ def open_rows(parts: Parts, bound: Sequence[Details]) -> list[Details]:
     _confirm(parts, bound)
     by_id = {details["port_id"]: details for details in bound}
     vifs, present, vlans = parts.agent.int_br.get_vifs_by_ids(by_id), [], {}
+    is_skipped = parts.firewall.has_skipped
     for port_id, details in by_id.items():
         row = parts.ledger.ports[port_id].installed
-        has_failed = port_id in parts.failures.caught or parts.firewall.has_skipped(
-            port_id
-        )
-        if row and vifs[port_id] and not has_failed:
+        has_failed = port_id in parts.failures.caught
+        if row and vifs[port_id] and not (has_failed or is_skipped(port_id)):
             # From here on the fence is not whole, and a failure must put it up again.
             parts.ledger.fenced.pop(row.uuid, None)
             vlans[row.name] = parts.vlans.mapping_for(details).vlan

@@ -11,7 +11,7 @@ import warnings
 
 import greenlet
 
-from tests.unit.convergence.seam import WAYS
+from tests.convergence.seam import WAYS
 
 #: The random runs of each history.
 SEEDS = 4
@@ -19,7 +19,7 @@ SEEDS = 4
 
 def parse():
     parser = argparse.ArgumentParser(
-        prog="python -m tests.unit.convergence",
+        prog="python -m tests.convergence",
         description=__doc__,
         epilog="ways:\n" + "\n".join(f"  {w:12} {text}" for w, text in WAYS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -83,7 +83,7 @@ def main():
     logging.disable()
     from neutron_ovs_fix.agent.agent import Agent
     from neutron_ovs_fix.agent.neutron.releases import StockAgent
-    from tests.unit.convergence import runs
+    from tests.convergence import runs
 
     agent_class = StockAgent if arguments.stock else Agent
     names = []

@@ -6,7 +6,7 @@ from unittest import mock
 
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.flows import messages
-from tests.unit.convergence import runs
+from tests.convergence import runs
 
 #: By name, words of the agent's translator and what it says instead.
 MISTAKES = {

@@ -11,7 +11,7 @@ import pytest
 @pytest.fixture(scope="module")
 def findings():
     command = [sys.executable, "-m", f"{__package__}.sabotage"]
-    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[3]))
+    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
 
 
 def test_nothing_is_found_without_a_mistake(findings):

@@ -12,5 +12,5 @@ state      flows, rows and statuses, without the numbers that each run picks ane
 judge      what must hold after every write, and at the end
 runs       one process for each call and each way to fail it
 
-`python -m tests.unit.convergence --help` says how to repeat one run.
+`python -m tests.convergence --help` says how to repeat one run.
 """

@@ -3,8 +3,8 @@
 import logging
 import math
 
-from tests.unit.convergence import state
-from tests.unit.convergence.probes import Probes
+from tests.convergence import state
+from tests.convergence.probes import Probes
 
 LOG = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import ipaddress
 from typing import NamedTuple
 
 from neutron_ovs_fix.commands.check.simulation.server import REMOTE_ENDPOINT
-from tests.unit.convergence.flowtext import ARP, IPV4, IPV6, PRESENT, number
-from tests.unit.convergence.walker import Walker
+from tests.convergence.flowtext import ARP, IPV4, IPV6, PRESENT, number
+from tests.convergence.walker import Walker
 
 NIC = "eth1"
 #: The TCP port that the groups open, and one that they open only in some histories.

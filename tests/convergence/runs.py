@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import stevedore
 
-from tests.unit.convergence.histories import BOTH, HISTORIES
-from tests.unit.convergence.judge import MEMO
-from tests.unit.convergence.world import World
+from tests.convergence.histories import BOTH, HISTORIES
+from tests.convergence.judge import MEMO
+from tests.convergence.world import World
 
 #: The places in the code from which a call has been failed in every way.
 _SITES = set()

@@ -6,8 +6,8 @@ learnt an address, so NORMAL floods it.
 
 import collections
 
-from tests.unit.convergence import flowtext
-from tests.unit.convergence.flowtext import CT_FLAGS, PRESENT
+from tests.convergence import flowtext
+from tests.convergence.flowtext import CT_FLAGS, PRESENT
 
 _METADATA = ("reg", "ct_", "tun_id")
 _NEW = CT_FLAGS["new"] | CT_FLAGS["trk"]

@@ -4,7 +4,7 @@ import functools
 import ipaddress
 import shlex
 
-from tests.unit.convergence.flowtext import ARP, IPV4, number
+from tests.convergence.flowtext import ARP, IPV4, number
 
 _BUILT_IN = {
     "filter": ("INPUT", "FORWARD", "OUTPUT"),
@@ -48,6 +48,8 @@ class Netfilter:
             self.sets.setdefault(name, frozenset())
         elif name not in self.sets or (verb == "swap" and rest[0] not in self.sets):
             raise Refused("The set with the given name does not exist")
+        elif verb == "flush":
+            self.sets[name] = frozenset()
         elif verb == "add":
             self.sets[name] |= {rest[0]}
         elif verb == "del":

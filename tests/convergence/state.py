@@ -9,7 +9,7 @@ import ipaddress
 import itertools
 import re
 
-from tests.unit.convergence import flowtext
+from tests.convergence import flowtext
 
 _DEAD = 4095
 _QOS = ("ingress_policing_rate", "ingress_policing_burst")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.unit.convergence.histories import HISTORIES
+from tests.convergence.histories import HISTORIES
 
 COMMAND = [sys.executable, "-m", __package__]
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")

@@ -5,11 +5,11 @@ import logging
 
 from neutron_ovs_fix.commands.check.simulation.resources import Binding, id_for
 from neutron_ovs_fix.commands.check.simulation.rows import Row
-from tests.unit.convergence import probes
-from tests.unit.convergence.cloud import POLICY
-from tests.unit.convergence.judge import GRACE, Judge
-from tests.unit.convergence.machine import Machine
-from tests.unit.convergence.netfilter import Netfilter
+from tests.convergence import probes
+from tests.convergence.cloud import POLICY
+from tests.convergence.judge import GRACE, Judge
+from tests.convergence.machine import Machine
+from tests.convergence.netfilter import Netfilter
 
 LOG = logging.getLogger(__name__)
 

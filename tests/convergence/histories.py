@@ -6,8 +6,8 @@ fails there.
 
 from neutron_ovs_fix.commands.check.simulation.host import Host
 from neutron_ovs_fix.commands.check.simulation.resources import Binding
-from tests.unit.convergence.cloud import POLICY
-from tests.unit.convergence.probes import OTHER
+from tests.convergence.cloud import POLICY
+from tests.convergence.probes import OTHER
 
 HERE, THERE = Host.NAME, "other-host"
 #: By name, each history's function and its firewall.

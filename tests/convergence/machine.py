@@ -24,16 +24,15 @@ from ovsdbapp import exceptions as ovsdb_exceptions
 
 from neutron_ovs_fix.commands.check.simulation import openflow, patches, wording
 from neutron_ovs_fix.commands.check.simulation.host import Host
-from tests.unit.convergence.cloud import Cloud
-from tests.unit.convergence.netfilter import Netfilter, Refused
-from tests.unit.convergence.seam import PATIENCE, Call, Failed, Seam
-from tests.unit.convergence.threads import Threads
+from tests.convergence.cloud import Cloud
+from tests.convergence.netfilter import Netfilter, Refused
+from tests.convergence.seam import PATIENCE, Call, Failed, Seam
+from tests.convergence.threads import Threads
 
 LOG = logging.getLogger(__name__)
 
 #: Seconds from an exit until systemd's new agent makes its first call.
 RESTART = 3
-_PACKAGES = tuple(f"neutron_ovs_fix.{name}" for name in ("agent", "core", "switch"))
 _OVSDB_WRITES = ("add_", "del_", "set_", "db_set", "db_add", "db_clear", "db_remove")
 
 
@@ -122,7 +121,7 @@ class Machine(Host):
             local=local,
         )
         for name, module in list(sys.modules.items()):
-            if name.startswith((*_PACKAGES, "neutron_ovs_fix.agent.jobs")):
+            if name.startswith("neutron_ovs_fix.agent"):
                 _replace_threading(module, stand_in)
         locks = collections.defaultdict(threads.lock)
         lockutils = "oslo_concurrency.lockutils"
