@@ -6,6 +6,7 @@ from unittest import mock
 
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.flows import messages
+from neutron_ovs_fix.agent.switch.bridge import Bridge
 from tests.convergence import runs
 
 #: By name, words of the agent's translator and what it says instead.
@@ -28,6 +29,18 @@ def findings(right, wrong):
         )
 
 
+def findings_if_an_error_edits_what_is_desired():
+    def forget(bridge, changes):
+        bridge.table.forget(changes)
+
+    history = ["plug_on_a_new_provider_network"]
+    with mock.patch.object(Bridge, "_write_in_parts", forget):
+        [(_name, outcome)] = runs.explore(history, Agent, 0, ["refused"], thorough=True)
+    return {run.calls: run.findings for run in outcome.runs if run.findings}
+
+
 if __name__ == "__main__":
     logging.disable()
-    print(json.dumps({name: findings(*words) for name, words in MISTAKES.items()}))
+    found = {name: findings(*words) for name, words in MISTAKES.items()}
+    found["forgetting"] = findings_if_an_error_edits_what_is_desired()
+    print(json.dumps(found))

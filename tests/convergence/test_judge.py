@@ -1,4 +1,4 @@
-"""A mistake in the agent's translator shows in packets."""
+"""A mistake that is put into the agent shows in packets."""
 
 import json
 import subprocess
@@ -28,3 +28,8 @@ def test_nothing_is_found_without_a_mistake(findings):
 )
 def test_a_wrong_word_for_an_action_loses_a_packet(findings, mistake, lost):
     assert lost in findings[mistake]["unreached"]
+
+
+def test_flows_that_are_forgotten_after_an_error_cut_a_guest_off(findings):
+    [found] = [f for call, f in findings["forgetting"].items() if "br-phys" in call]
+    assert found["unreached"]

@@ -63,7 +63,11 @@ def test_the_servers_answer_ends_the_sleep_of_a_port_that_waits_for_it(bare_host
 def test_an_option_restores_stocks_timing(bare_host, configure):
     configure("ovs_fix", "wake_on_change", False)
     bare_host.start_agent(Agent)
-    assert sleep_after(bare_host, lambda: plug(bare_host, 5)) == pytest.approx(2)
+    bare_host.settle()
+    plug(bare_host, 5)
+    before = bare_host.clock.now
+    bare_host.agent.loop_count_and_wait(before, {})
+    assert bare_host.clock.now - before == pytest.approx(2)
     assert_sound(bare_host)
 
 
