@@ -35,6 +35,27 @@
       tox_envlist: unit-n17,unit-n20,unit-n22,unit-n23,unit-n24,unit-n25,unit-n26,unit-n27,unit-n28
 
 - job:
+    name: neutron-ovs-fix-convergence
+    parent: neutron-ovs-fix-tox
+    description: Fail every call of the agent once, in the simulation.
+    vars:
+      tox_envlist: convergence-n21,convergence-n29
+
+- job:
+    name: neutron-ovs-fix-rulesets
+    parent: neutron-ovs-fix-tox
+    description: Random rule sets on real OVS, against a fresh stock agent's flows.
+    vars:
+      tox_envlist: rulesets-n29
+
+- job:
+    name: neutron-ovs-fix-extensions
+    parent: neutron-ovs-fix-tox
+    description: log, local_ip, dhcp and networking-sfc, on stock and on our agent.
+    vars:
+      tox_envlist: extensions-n29
+
+- job:
     name: neutron-ovs-fix-install
     parent: neutron-ovs-fix-tox
     description: Install from a wheel and from git with pip, and wire a port.

@@ -3,6 +3,7 @@
       jobs: &every-change
         - neutron-ovs-fix-lint
         - neutron-ovs-fix-unit
+        - neutron-ovs-fix-convergence
         - neutron-ovs-fix-functional-n21
         - neutron-ovs-fix-functional-n29
         - neutron-ovs-fix-install
@@ -22,6 +23,8 @@
         - neutron-ovs-fix-audit
         - neutron-ovs-fix-leaks-long
         - neutron-ovs-fix-churn
+        - neutron-ovs-fix-rulesets
+        - neutron-ovs-fix-extensions
         - neutron-ovs-fix-scenarios
         - neutron-ovs-fix-routers
         - neutron-ovs-fix-kernel

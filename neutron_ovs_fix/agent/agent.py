@@ -32,6 +32,8 @@ from neutron_ovs_fix.agent.wiring.tunnels import PUSH, Tunnels, stop_flooding
 
 LOG = logging.getLogger(__name__)
 
+_BY_PHYSICAL_NETWORK = "phys_brs", "int_ofports", "phys_ofports"
+
 
 class Agent(ovs_neutron_agent.OVSNeutronAgent):
     def __init__(
@@ -143,7 +145,14 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         """Neutron shuts br-int's end of a link only after it has opened the other."""
         for name in bridge_mappings.values():
             self.int_br.shut(releases.patch_ports(name)[0])
-        super().setup_physical_bridges(bridge_mappings)
+        # Up to 17, it also forgets every bridge that it is not given.
+        known = {name: dict(getattr(self, name, {})) for name in _BY_PHYSICAL_NETWORK}
+        try:
+            super().setup_physical_bridges(bridge_mappings)
+        finally:
+            for name, before in known.items():
+                for network, value in before.items():
+                    getattr(self, name).setdefault(network, value)
 
     def check_ovs_status(self) -> Any:
         status = super().check_ovs_status()

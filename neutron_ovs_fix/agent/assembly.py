@@ -77,7 +77,7 @@ def _parts(
 ) -> Parts:
     jobs, br_int = tunnels.jobs, agent.int_br
     pacer = Pacer(jobs.interval, agent.conf.ovs_fix.wake_on_change)
-    firewall, failures = Firewall(agent.sg_agent, br_int), Failures(br_int)
+    firewall, failures = Firewall(agent.sg_agent, br_int, jobs), Failures(br_int)
     # A remote group's flows can then serve old and new filters at once.
     mixes_runs = (
         earlier_run is not None

@@ -80,7 +80,7 @@ class Jobs:
         self._jobs.get(kind, {}).pop(key, None)
 
     def poll(self) -> None:
-        """The loop calls this in every iteration, so that jobs are tried again."""
+        """Try jobs again. The loop calls this while the switch is there."""
         for kind in list(self._jobs):
             if self._due(kind):
                 self._start(kind)

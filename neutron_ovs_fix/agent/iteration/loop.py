@@ -95,13 +95,13 @@ class Loop:
                 self.reports.correct(began_at)
             parts.reporter.send()
             parts.lookups.send()
-            parts.jobs.poll()
             if self.metrics:
                 self.metrics.update(moves, began_at, bool(snapshot), clock())
         return changed
 
     def _keep_up(self) -> None:
         parts = self.parts
+        parts.jobs.poll()
         self.restart.replay.finish()
         if not parts.replica.read():
             return

@@ -169,12 +169,12 @@ TABLE = {
         "update_flows_for_vlan": ("RemoteGroups.outdate", "They are written once a batch"),
     }, used="conj_ids flow_state"),
     "iptables": Holder("agent.sg_agent.firewall", {
-        "defer_apply": ("Firewall.defer_apply", "Half of a change is never applied"),
+        "defer_apply": ("Firewall.defer_apply", "An error at a start deletes no chain"),
     }, used="filter_defer_apply_off filter_defer_apply_on"),
     "ipset": Holder("agent.sg_agent.firewall.ipset", {
-        "_apply": ("Firewall.check_ipset", "A failed delete of a member is tried again"),
-        "_refresh_set": ("Firewall.refresh_ipset", "A set that is not filled is not trusted"),
-    }, used="ipset_sets"),
+        "_apply": ("Ipsets.run", "A failed delete of a member is tried again"),
+        "set_members": ("Ipsets.set_members", "A set is filled anew after a failure"),
+    }, used="_refresh_set get_name ipset_sets"),
     "dvr": Holder("agent.dvr_agent", {
         "plugin_rpc": ("DvrClient", "A guest is routed while the server is away"),
         "bind_port_to_dvr": ("Routing.bind", "A port owns its routing"),

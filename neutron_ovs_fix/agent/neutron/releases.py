@@ -15,7 +15,6 @@ from neutron_lib.plugins import utils as plugin_utils
 from os_ken.controller import ofp_event
 
 from neutron_ovs_fix.agent.neutron import stock
-from neutron_ovs_fix.agent.neutron.protocols import NeutronAgent
 
 StockAgent = ovs_neutron_agent.OVSNeutronAgent
 #: They moved to neutron-lib in 21.
@@ -63,7 +62,7 @@ def other_restart_listeners() -> list[str]:
     ]
 
 
-def active_ports(agent: NeutronAgent) -> set[str]:
+def active_ports(agent: StockAgent) -> set[str]:
     """The ports that the server has as ACTIVE on this host. Stein cannot ask."""
     ask = getattr(agent.plugin_rpc, "get_ports_by_vnic_type_and_host", None)
     ports = ask(agent.context, "normal", agent.conf.host) if ask else []
@@ -92,7 +91,7 @@ def patch_ports(bridge: str) -> tuple[str, str]:
     )
 
 
-def restored_flood_lists(agent: NeutronAgent) -> list[set[int]]:
+def restored_flood_lists(agent: StockAgent) -> list[set[int]]:
     """Later releases keep the earlier run's, for the networks still to be wired."""
     hints = agent._local_vlan_hints.values()
     return [hint["tun_ofports"] for hint in hints if isinstance(hint, dict)]
@@ -108,7 +107,7 @@ def reports_a_migrating_port() -> bool:
     return stock.major_release() < 29
 
 
-def publish_ovsdb_events(agent: NeutronAgent, ovsdb_events: dict[str, Any]) -> None:
+def publish_ovsdb_events(agent: StockAgent, ovsdb_events: dict[str, Any]) -> None:
     """Tell the trunk driver of rows. Callbacks take a payload from 19 on."""
     where = CONSTANTS.OVSDB_RESOURCE, events.AFTER_READ, agent
     if stock.major_release() < 19:

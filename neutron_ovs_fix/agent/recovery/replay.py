@@ -49,7 +49,7 @@ class Replay:
                 bridge.start_afresh()
             try:
                 obstacle = obstacle or self._obstacle() or self._write_all_but_table_0()
-            except SwitchAway as error:
+            except Exception as error:
                 if self._agent.int_br.check_canary_table() == CONSTANTS.OVS_DEAD:
                     raise
                 obstacle = str(error)

@@ -11,13 +11,15 @@ from typing import Any, Collection, Iterable, Iterator
 
 from neutron.agent.common import ovs_lib
 
+from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.neutron.bridges import IntegrationBridge
 from neutron_ovs_fix.agent.neutron.releases import CONSTANTS
+from neutron_ovs_fix.agent.wiring.ipsets import Ipsets
 
 
 class Firewall:
-    def __init__(self, sg_agent: Any, bridge: IntegrationBridge) -> None:
+    def __init__(self, sg_agent: Any, bridge: IntegrationBridge, jobs: Jobs) -> None:
         self._sg_agent, self._bridge = sg_agent, bridge
         self._driver = sg_agent.firewall
         self.uses_flows = hasattr(self._driver, "conj_ip_manager")
@@ -25,37 +27,17 @@ class Firewall:
         self._has_failed = self._keeps_chains = False
         if self.uses_chains:
             patches.apply("sg_agent", sg_agent, self)
-            patches.apply("iptables", self._driver, self)
+            self._first_apply = patches.apply("iptables", self._driver, self)
         if hasattr(self._driver, "ipset"):
-            patches.apply("ipset", self._driver.ipset, self)
-
-    def check_ipset(
-        self, neutron: Any, cmd: list[str], lines: Any = None, **options: Any
-    ) -> None:
-        """Neutron ignores some failures, and then admits a departed member for ever."""
-        if cmd[1] == "restore":  # It fills a spare set, which a failure may have left.
-            lines = [lines[0], f"flush {lines[0].split()[1]}", *lines[1:]]
-        if cmd[1] == "del":
-            neutron([*cmd, "-exist"])
-        else:
-            neutron(cmd, lines, **({} if cmd[-1].endswith("-n") else options))
-
-    def refresh_ipset(self, neutron: Any, name: str, *args: Any) -> None:
-        """Until it is filled, Neutron takes an earlier run's set for an empty one."""
-        known = self._driver.ipset.ipset_sets
-        try:
-            neutron(name, *args)
-        except Exception:
-            if not known[name]:
-                del known[name]
-            raise
+            patches.apply("ipset", self._driver.ipset, Ipsets(self._driver.ipset, jobs))
 
     @contextlib.contextmanager
     def defer_apply(self, _neutron: Any) -> Iterator[None]:
-        """After an error Neutron applies what it has so far. At a start that is no
-        port at all, so every guest would lose its chains. The retry applies all."""
+        """After an error Neutron applies what it has so far. Until it has succeeded
+        once, that is no port at all, and every running guest would lose its chains."""
         self._driver.filter_defer_apply_on()
         yield
+        self._first_apply.close()
         self._driver.filter_defer_apply_off()
 
     def remove_filters(self, neutron: Any, port_ids: Collection[str]) -> None:

@@ -4,7 +4,9 @@ import contextlib
 
 import pytest
 from neutron_lib.callbacks import events, registry, resources
+from oslo_config import cfg
 
+from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.neutron import releases
 from tests.unit.agent.steps import (
     FLOODING,
@@ -216,3 +218,22 @@ def test_a_reconnect_to_the_database_wires_no_port_again(host):
     host.ovsdb.idl.new_bridges.append("br-phys")
     assert_sound(host)
     assert statuses(host, row) == []
+
+
+@pytest.mark.parametrize("then", ["restart_ovs", "recreate_physical_bridge"])
+def test_a_bridge_is_not_forgotten_when_another_is_made_anew(
+    bare_host, configure, then
+):
+    """Up to 17, Neutron remembers only the bridges that it has set up last."""
+    host = bare_host
+    host.ovsdb.add_bridge("br-two")
+    configure("OVS", "bridge_mappings", [*cfg.CONF.OVS.bridge_mappings, "two:br-two"])
+    host.start_agent(Agent)
+    running(host, 4)
+    flows = len(host.tables["br-phys"].flows)
+    host.tables["br-two"].restart()
+    host.ovsdb.idl.new_bridges.append("br-two")
+    host.settle()
+    getattr(host, then)()
+    assert_sound(host)
+    assert len(host.tables["br-phys"].flows) == flows
