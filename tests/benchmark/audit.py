@@ -19,7 +19,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from neutron_ovs_fix.commands.audit import parser as flow_parser
-from neutron_ovs_fix.commands.audit.dumps import MAX_BYTES, Dumps
+from neutron_ovs_fix.commands.audit.text.dumps import MAX_BYTES, Dumps
+from neutron_ovs_fix.commands.audit.text.stream import read_into
 from tests.benchmark.awkward import SHAPES
 
 TOP = Path(__file__).parents[2]
@@ -163,7 +164,7 @@ def awkward_texts(_folder, _arguments):
     def seconds(text):
         flow_parser.forget()
         start = time.process_time()
-        Dumps().read("text", io.BufferedReader(io.BytesIO(text.encode())))
+        read_into(Dumps(), "text", io.BufferedReader(io.BytesIO(text.encode())))
         return time.process_time() - start
 
     growth = {}

@@ -9,7 +9,6 @@ from typing import Iterator, Sequence
 from neutron_ovs_fix.commands.audit import snapshot
 from neutron_ovs_fix.commands.audit.claims import Role, are_ovns, roles, stamps
 from neutron_ovs_fix.commands.audit.cuts import sign_of_a_cut
-from neutron_ovs_fix.commands.audit.dumps import Dumps
 from neutron_ovs_fix.commands.audit.snapshot import (
     Bridge,
     Interface,
@@ -17,8 +16,8 @@ from neutron_ovs_fix.commands.audit.snapshot import (
     Snapshot,
 )
 from neutron_ovs_fix.commands.audit.sources import SOS_FLOWS
+from neutron_ovs_fix.commands.audit.text.dumps import Dumps, Section
 from neutron_ovs_fix.commands.audit.text.listings import OPENFLOW_NAME
-from neutron_ovs_fix.commands.audit.text.reader import Section
 from neutron_ovs_fix.commands.output.status import Failure
 
 _USUAL_NAMES = {Role.INTEGRATION: "br-int", Role.TUNNEL: "br-tun"}

@@ -14,7 +14,7 @@ from neutron_ovs_fix.commands.audit.text.cells import UUID
 from neutron_ovs_fix.commands.output.status import Failure
 
 if TYPE_CHECKING:
-    from neutron_ovs_fix.commands.leaked_ports.api import Service
+    from neutron_ovs_fix.commands.api.service import Service
 
 #: The kinds of binding whose ports have a row.
 PLUGGED = ("ovs", "vhostuser")
@@ -234,7 +234,7 @@ def _connect(options: Sequence[str], timeout: int) -> Service:
     import openstack
     from keystoneauth1 import exceptions
 
-    from neutron_ovs_fix.commands.leaked_ports.api import Service
+    from neutron_ovs_fix.commands.api.service import Service
 
     try:
         config: Any = openstack.config.OpenStackConfig(app_name="neutron-ovs-fix")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 from typing import Iterator, Optional, Union
 
-from neutron_ovs_fix.agent.ports.snapshot import DEAD_VLAN
 from neutron_ovs_fix.commands.audit import wiring as step
 from neutron_ovs_fix.commands.audit.claims import Role
 from neutron_ovs_fix.commands.audit.parser import PortRef
@@ -17,6 +16,7 @@ from neutron_ovs_fix.commands.audit.problems import (
     of_row,
 )
 from neutron_ovs_fix.commands.audit.snapshot import (
+    DEAD_VLAN,
     TUNNELS,
     Bridge,
     Interface,

@@ -8,10 +8,14 @@ import itertools
 import re
 from typing import Container, Hashable, Iterable, Iterator, NamedTuple
 
-from neutron_ovs_fix.agent.ports.snapshot import DEAD_VLAN
 from neutron_ovs_fix.commands.audit.claims import Claim, Role, proven_cookies
 from neutron_ovs_fix.commands.audit.parser import Flow, PortRef
-from neutron_ovs_fix.commands.audit.snapshot import Interface, QosRow, Snapshot
+from neutron_ovs_fix.commands.audit.snapshot import (
+    DEAD_VLAN,
+    Interface,
+    QosRow,
+    Snapshot,
+)
 from neutron_ovs_fix.commands.audit.wiring import (
     EGRESS_TRACKED,
     FILTERED,

@@ -14,14 +14,16 @@ from typing import IO, Any, ContextManager, Iterator, Mapping, Sequence
 
 from oslo_config import cfg
 
-from neutron_ovs_fix.agent.neutron import stock
-from neutron_ovs_fix.commands.audit import dumps, snapshot
+from neutron_ovs_fix.commands.audit import snapshot
 from neutron_ovs_fix.commands.audit.claims import Role
 from neutron_ovs_fix.commands.audit.parser import Flow
 from neutron_ovs_fix.commands.audit.snapshot import Bridge, Snapshot, Tables
-from neutron_ovs_fix.commands.audit.text import cells
+from neutron_ovs_fix.commands.audit.text import cells, dumps
+from neutron_ovs_fix.commands.audit.text.stream import read_into
 from neutron_ovs_fix.commands.output.status import Failure
 
+#: oslo.config finds the agent's default files by this name.
+_AGENT = "neutron-openvswitch-agent"
 #: The agent's options that matter here, with Neutron's defaults.
 _OPTIONS = {
     "DEFAULT": [cfg.StrOpt("host")],
@@ -53,7 +55,7 @@ class Switch:
         for group, options in _OPTIONS.items():
             conf.register_opts(options, None if group == "DEFAULT" else group)
         try:
-            conf(list(config_arguments), project="neutron", prog=stock.SCRIPT)
+            conf(list(config_arguments), project="neutron", prog=_AGENT)
             self._ovs = dict(conf.ovs)
             self.polling_interval: int = conf.agent.polling_interval
             #: The name under which the agent reports.
@@ -160,7 +162,7 @@ class Switch:
     def _flows(self, bridge: str, found: dumps.Dumps) -> list[Flow]:
         found.sections.clear()
         with self._ofctl("dump-flows", bridge) as output:
-            found.read(f"ovs-ofctl dump-flows {bridge}", output)
+            read_into(found, f"ovs-ofctl dump-flows {bridge}", output)
         return [flow for section in found.sections for flow in section.flows]
 
     def _ofctl(self, *arguments: str, text: str = "") -> ContextManager[IO[bytes]]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 from typing import Iterator, NamedTuple, Sequence
 
-from neutron_ovs_fix.commands.audit import dumps, parser, sources
+from neutron_ovs_fix.commands.audit import parser, sources
 from neutron_ovs_fix.commands.audit.assembly import assemble, is_whole
 from neutron_ovs_fix.commands.audit.snapshot import Snapshot
 from neutron_ovs_fix.commands.audit.sources import STDIN, File, Group
+from neutron_ovs_fix.commands.audit.text import dumps
 from neutron_ovs_fix.commands.audit.text.lines import NotText
+from neutron_ovs_fix.commands.audit.text.stream import read_into
 from neutron_ovs_fix.commands.output.status import Failure
 
 __all__ = ["STDIN", "Host", "hosts", "read"]
@@ -99,7 +101,7 @@ def _read_files(group: Group, are_named: bool) -> Iterator[tuple[File, dumps.Dum
         found = dumps.Dumps()
         try:
             with file.open() as stream, sources.unpacked(file, stream) as text:
-                found.read(file.name, text)
+                read_into(found, file.name, text)
         except sources.READ_ERRORS as error:
             raise sources.cannot_read(file.name, error) from error
         except NotText:

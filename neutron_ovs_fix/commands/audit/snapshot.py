@@ -6,7 +6,6 @@ import dataclasses
 import re
 from typing import Any, Dict, List, Mapping, NamedTuple, Sequence
 
-from neutron_ovs_fix.agent.ports.snapshot import DEAD_VLAN, HELD_VLAN
 from neutron_ovs_fix.commands.audit import addresses
 from neutron_ovs_fix.commands.audit.claims import Role, are_ovns, roles
 from neutron_ovs_fix.commands.audit.parser import Flow
@@ -26,6 +25,9 @@ COLUMNS = {
     "QoS": ("queues", "_uuid", "type", "external_ids"),
     "Queue": ("dscp", "_uuid", "external_ids"),
 }
+DEAD_VLAN = 4095
+#: The key of other_config in which our agent keeps a fenced row's local VLAN.
+HELD_VLAN = "ovs_fix_vlan"
 LOCAL_OFPORT = 65534
 TUNNELS = {"vxlan", "gre", "ip6gre", "geneve"}
 TRUNK_BRIDGE = "tbr-"

@@ -26,7 +26,7 @@ from typing import (
     cast,
 )
 
-from neutron_ovs_fix.commands.audit import dumps
+from neutron_ovs_fix.commands.audit.text import dumps
 from neutron_ovs_fix.commands.output.status import Failure
 
 STDIN = "-"

@@ -10,8 +10,9 @@ from typing import Any, Iterator, Sequence
 import openstack
 from keystoneauth1 import exceptions
 
-from neutron_ovs_fix.commands.leaked_ports import nova, regions
-from neutron_ovs_fix.commands.leaked_ports.api import Service
+from neutron_ovs_fix.commands.api import regions
+from neutron_ovs_fix.commands.api.service import Service
+from neutron_ovs_fix.commands.leaked_ports import nova
 from neutron_ovs_fix.commands.leaked_ports.neutron import Neutron
 from neutron_ovs_fix.commands.output.status import Failure
 

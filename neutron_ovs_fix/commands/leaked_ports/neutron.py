@@ -8,7 +8,7 @@ from typing import Iterable, Iterator, Sequence
 
 import netaddr
 
-from neutron_ovs_fix.commands.leaked_ports.api import HttpError, Service, path_of
+from neutron_ovs_fix.commands.api.service import HttpError, Service, path_of
 from neutron_ovs_fix.commands.leaked_ports.classifier import SUBPORT
 from neutron_ovs_fix.commands.leaked_ports.records import (
     ROUTER_INTERFACES,

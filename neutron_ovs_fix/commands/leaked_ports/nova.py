@@ -10,7 +10,7 @@ from __future__ import annotations
 from datetime import datetime, timedelta
 from typing import Iterator, Mapping
 
-from neutron_ovs_fix.commands.leaked_ports.api import Service
+from neutron_ovs_fix.commands.api.service import Service
 from neutron_ovs_fix.commands.leaked_ports.records import Migration, Server
 from neutron_ovs_fix.commands.output.status import Failure
 

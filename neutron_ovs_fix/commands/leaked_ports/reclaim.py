@@ -12,9 +12,9 @@ import time
 from pathlib import Path
 from typing import Callable, Sequence
 
+from neutron_ovs_fix.commands.api.service import BUSY, RETRIES, HttpError
 from neutron_ovs_fix.commands.leaked_ports import journal, mishaps, unbinding
 from neutron_ovs_fix.commands.leaked_ports.access import Cloud
-from neutron_ovs_fix.commands.leaked_ports.api import BUSY, RETRIES, HttpError
 from neutron_ovs_fix.commands.leaked_ports.classifier import (
     Consent,
     Context,

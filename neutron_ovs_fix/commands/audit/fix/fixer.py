@@ -17,7 +17,6 @@ from typing import (
     TypeVar,
 )
 
-from neutron_ovs_fix.agent.ports.retry import isolate
 from neutron_ovs_fix.commands.audit.cloud import Cloud
 from neutron_ovs_fix.commands.audit.findings import Finding
 from neutron_ovs_fix.commands.audit.fix import backup, caution
@@ -53,10 +52,6 @@ class Plan(NamedTuple):
         uuids = {removal.uuid for removal in self.rows}
         ports = (p.identity for p, row in _deleted_ports(survey) if row.uuid in uuids)
         return {*uuids, *ports, *(stale.identity for stale, _ in self.flows)}
-
-
-class _Refused(Exception):
-    """A condition of a transaction does not hold."""
 
 
 class Fixer:
@@ -151,23 +146,23 @@ class Fixer:
         return {row.uuid for row in rows if ports.get(row.name, True) is None}
 
     def _remove_rows(self, removals: list[Removal]) -> None:
-        def transact(numbers: Sequence[int]) -> None:
-            operations = [op for n in numbers for op in ordered[n].operations]
-            if any("error" in (r or ()) for r in self._switch.transact(operations)):
-                raise _Refused
-            for n in numbers:
-                is_a_port = ordered[n].table == "Interface"
-                self.removed["port_row" if is_a_port else "qos_row"] += 1
-
-        def unless_refused(error: Exception) -> None:
-            if not isinstance(error, _Refused):
-                raise error
-
         # A row can go only after those that refer to it.
         ordered = sorted(removals, key=lambda removal: -TABLES.index(removal.table))
-        for numbers in _batches(range(len(ordered)), _ROWS_AT_ONCE):
-            for _number in isolate(numbers, transact, unless_refused):
-                self._kept["rows", _CHANGED] += 1
+        for batch in _batches(ordered, _ROWS_AT_ONCE):
+            self._transact(batch)
+
+    def _transact(self, batch: Sequence[Removal]) -> None:
+        """One row that has changed fails the transaction, so then try each half."""
+        operations = [op for removal in batch for op in removal.operations]
+        if not any("error" in (r or ()) for r in self._switch.transact(operations)):
+            for removal in batch:
+                is_a_port = removal.table == "Interface"
+                self.removed["port_row" if is_a_port else "qos_row"] += 1
+        elif len(batch) == 1:
+            self._kept["rows", _CHANGED] += 1
+        else:
+            self._transact(batch[: len(batch) // 2])
+            self._transact(batch[len(batch) // 2 :])
 
     def _remove_flows(self, plan: Plan, judged: list[Interface]) -> None:
         """OpenFlow has no conditional delete, so look at the rows before and after."""

@@ -5,15 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from neutron_ovs_fix.commands.audit import parser
 from neutron_ovs_fix.commands.audit.text import commands, lines, listings, tables
+from neutron_ovs_fix.commands.audit.text.dumps import Dumps, Section
 from neutron_ovs_fix.commands.audit.text.rows import Rows
 from neutron_ovs_fix.commands.audit.text.wrapping import WrappedCell, WrappedFlow
-
-if TYPE_CHECKING:
-    from neutron_ovs_fix.commands.audit.dumps import Dumps
 
 _HEADER = re.compile(r"(?:NXST|OFPST)_FLOW reply")
 _FLOW = re.compile(
@@ -32,17 +30,6 @@ _ELISION = re.compile(
 _MAC_KEY = "attached-mac"
 #: Names are padded to 20 characters, so only a longer one touches its colon.
 _CELL = re.compile(r"([a-z_][a-z0-9_]*)(?:\s+|(?<=\w{20})):(?:\s+(.*))?")
-
-
-class Section(NamedTuple):
-    """The output of one `ovs-ofctl dump-flows`."""
-
-    source: str
-    line: int
-    #: The bridge, if a command above the flows named it.
-    bridge: str | None
-    flows: list[parser.Flow]
-    has_header: bool
 
 
 class _Table(NamedTuple):

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from neutron_ovs_fix.commands.audit.snapshot import COLUMNS, Row
 from neutron_ovs_fix.commands.audit.text import cells
+from neutron_ovs_fix.commands.audit.text.dumps import Dumps
 from neutron_ovs_fix.commands.audit.text.tables import Cells
-
-if TYPE_CHECKING:
-    from neutron_ovs_fix.commands.audit.dumps import Dumps
 
 _WANTED = {column for columns in COLUMNS.values() for column in columns}
 _REQUIRED = {

@@ -7,7 +7,7 @@ import functools
 import importlib
 import threading
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unittest import mock
 
 from neutron.agent import rpc as agent_rpc
@@ -17,12 +17,10 @@ from os_ken.ofproto import ofproto_v1_3, ofproto_v1_3_parser
 from oslo_config import cfg
 
 from neutron_ovs_fix.agent.neutron import stock
+from neutron_ovs_fix.commands.check.simulation.models import Models
 from neutron_ovs_fix.commands.check.simulation.openflow import Monitor
 from neutron_ovs_fix.commands.check.simulation.ovsdb_api import Api
 from neutron_ovs_fix.commands.check.simulation.resources import PHYSICAL_NETWORK
-
-if TYPE_CHECKING:
-    from neutron_ovs_fix.commands.check.simulation.host import Host
 
 NATIVE = f"{stock.PACKAGE}.openflow.native"
 AGENT = f"{stock.AGENT_MODULE}.OVSNeutronAgent"
@@ -47,7 +45,7 @@ def _register_options() -> None:
     ml2.register_ml2_plugin_opts(cfg.CONF)
 
 
-def connect(stack: contextlib.ExitStack, host: Host) -> dict[str, Any]:
+def connect(stack: contextlib.ExitStack, host: Models) -> dict[str, Any]:
     """Patch until the stack is closed. Returns the agent's bridge_classes."""
     _register_options()
     for group, name, value in (
@@ -85,7 +83,7 @@ def _nothing(*_args: Any, **_options: Any) -> None:
     pass
 
 
-def _process(host: Host) -> dict[str, Any]:
+def _process(host: Models) -> dict[str, Any]:
     """Time, threads, signals and other programs."""
 
     def execute(command: list[Any], *_args: Any, **_options: Any) -> str:
@@ -117,7 +115,7 @@ def _process(host: Host) -> dict[str, Any]:
     }
 
 
-def _switch(host: Host) -> dict[str, Any]:
+def _switch(host: Models) -> dict[str, Any]:
     api = Api(host.ovsdb, host.deliver)
     datapath = SimpleNamespace(ofproto=ofproto_v1_3, ofproto_parser=ofproto_v1_3_parser)
 
@@ -148,7 +146,7 @@ def _switch(host: Host) -> dict[str, Any]:
     }
 
 
-def _server(host: Host) -> dict[str, Any]:
+def _server(host: Models) -> dict[str, Any]:
     """Neutron's setup_rpc() runs, and the clients that it makes reach the model."""
     server = host.server
     real_details = agent_rpc.CacheBackedPluginApi.get_device_details

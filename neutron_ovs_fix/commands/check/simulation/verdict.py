@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from neutron_ovs_fix.commands.check.simulation.models import Models
 from neutron_ovs_fix.commands.check.simulation.openflow import NO_VLAN
 from neutron_ovs_fix.commands.check.simulation.resources import Network, Port
 from neutron_ovs_fix.commands.check.simulation.rows import Row
-
-if TYPE_CHECKING:
-    from neutron_ovs_fix.commands.check.simulation.host import Host
 
 DEAD_VLAN = 4095
 #: The table of br-int in which the firewall first sees a port's packets.
@@ -21,7 +19,7 @@ _FROM_VXLAN, _FLOOD = 4, 22
 class Verdict:
     """The host at one moment. Make a new one after any change."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Models) -> None:
         self._host, self._server, self._table = host, host.server, host.table
         self._rows = [row for row in host.ovsdb.plugged() if row.bridge == "br-int"]
         #: The rows of br-int that have a device, by the id of their port.

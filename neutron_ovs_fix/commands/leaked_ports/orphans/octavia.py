@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from neutron_ovs_fix.commands.leaked_ports.api import Service
+from neutron_ovs_fix.commands.api.service import Service
 from neutron_ovs_fix.commands.output.status import Failure
 
 _LOAD_BALANCERS = "/lbaas/loadbalancers"

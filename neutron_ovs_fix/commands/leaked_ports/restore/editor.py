@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Iterator, Mapping
 
-from neutron_ovs_fix.commands.leaked_ports.api import HttpError, Service, path_of
+from neutron_ovs_fix.commands.api.service import HttpError, Service, path_of
 from neutron_ovs_fix.commands.leaked_ports.records import Json
 from neutron_ovs_fix.commands.leaked_ports.restore import fields
 from neutron_ovs_fix.commands.leaked_ports.restore.outcome import Outcome, is_refusal

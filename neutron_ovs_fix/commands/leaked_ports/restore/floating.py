@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from neutron_ovs_fix.commands.leaked_ports.api import path_of
+from neutron_ovs_fix.commands.api.service import path_of
 from neutron_ovs_fix.commands.leaked_ports.neutron import (
     FLOATING_IP,
     PORT_FORWARDING,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 
-from neutron_ovs_fix.commands.leaked_ports.api import HttpError
+from neutron_ovs_fix.commands.api.service import HttpError
 from neutron_ovs_fix.commands.leaked_ports.journal import Entry
 
 CHANGED_SINCE = "the port has another value now, which is kept"

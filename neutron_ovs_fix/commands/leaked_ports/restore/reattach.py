@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from neutron_ovs_fix.commands.api.service import path_of
 from neutron_ovs_fix.commands.leaked_ports import unbinding
-from neutron_ovs_fix.commands.leaked_ports.api import path_of
 from neutron_ovs_fix.commands.leaked_ports.neutron import unchanged
 from neutron_ovs_fix.commands.leaked_ports.records import Json, Port
 from neutron_ovs_fix.commands.leaked_ports.restore import fields

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Sequence
 
+from neutron_ovs_fix.commands.api.service import Service
 from neutron_ovs_fix.commands.leaked_ports import journal, mishaps
-from neutron_ovs_fix.commands.leaked_ports.api import Service
 from neutron_ovs_fix.commands.leaked_ports.restore import reattach
 from neutron_ovs_fix.commands.leaked_ports.restore.editor import Editor
 from neutron_ovs_fix.commands.leaked_ports.restore.outcome import (

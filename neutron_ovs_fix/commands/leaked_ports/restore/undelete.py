@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import netaddr
 
-from neutron_ovs_fix.commands.leaked_ports.api import path_of
+from neutron_ovs_fix.commands.api.service import path_of
 from neutron_ovs_fix.commands.leaked_ports.records import Json, Port, parse_mac
 from neutron_ovs_fix.commands.leaked_ports.restore import fields, floating
 from neutron_ovs_fix.commands.leaked_ports.restore.editor import Editor

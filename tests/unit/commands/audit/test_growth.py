@@ -10,11 +10,12 @@ from tests.benchmark.awkward import SHAPES
 
 READ = """
 import io, sys
+from neutron_ovs_fix.commands.audit.text.stream import read_into
 from neutron_ovs_fix.commands.audit.dumps import Dumps
 from tests.benchmark.awkward import SHAPES
 for name, shape in SHAPES.items():
     print(name, flush=True)
-    Dumps().read(name, io.BufferedReader(io.BytesIO(shape(5000).encode())))
+    read_into(Dumps(), name, io.BufferedReader(io.BytesIO(shape(5000).encode())))
 """
 
 

@@ -7,9 +7,9 @@ import textwrap
 
 import pytest
 
-from neutron_ovs_fix.commands.audit import dumps
 from neutron_ovs_fix.commands.audit.survey import survey
-from neutron_ovs_fix.commands.audit.text import lines
+from neutron_ovs_fix.commands.audit.text import dumps, lines
+from neutron_ovs_fix.commands.audit.text.stream import read_into
 from neutron_ovs_fix.commands.output.status import Failure
 from tests.unit.commands.audit.hosts import (
     BR_INT,
@@ -214,7 +214,7 @@ def test_a_stream_is_refused_once_it_is_too_large(monkeypatch, limit):
     with (LEAKING / BR_INT).open("rb") as stream, pytest.raises(
         Failure, match="larger"
     ):
-        dumps.Dumps().read("a pipe", stream)
+        read_into(dumps.Dumps(), "a pipe", stream)
 
 
 def test_a_sosreport(tmp_path):

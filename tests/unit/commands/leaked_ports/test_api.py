@@ -3,7 +3,7 @@ import json
 import pytest
 import requests
 
-from neutron_ovs_fix.commands.leaked_ports.api import HttpError, Service
+from neutron_ovs_fix.commands.api.service import HttpError, Service
 from neutron_ovs_fix.commands.leaked_ports.neutron import Neutron
 from neutron_ovs_fix.commands.leaked_ports.nova import Nova
 from neutron_ovs_fix.commands.output.status import Failure

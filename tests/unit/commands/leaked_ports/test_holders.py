@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 
+from neutron_ovs_fix.commands.api.service import Service
 from neutron_ovs_fix.commands.leaked_ports.access import Catalog, Cloud
-from neutron_ovs_fix.commands.leaked_ports.api import Service
 from neutron_ovs_fix.commands.leaked_ports.classifier import Consent, Kind
 from neutron_ovs_fix.commands.leaked_ports.neutron import Neutron
 from neutron_ovs_fix.commands.leaked_ports.nova import Nova

@@ -6,8 +6,8 @@ import pytest
 from keystoneauth1 import access, adapter, noauth, session
 from keystoneauth1.identity.access import AccessInfoPlugin
 
+from neutron_ovs_fix.commands.api.service import Service
 from neutron_ovs_fix.commands.leaked_ports.access import Catalog
-from neutron_ovs_fix.commands.leaked_ports.api import Service
 from neutron_ovs_fix.commands.output.status import Failure
 
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from neutron_ovs_fix.commands.leaked_ports.api import Service
+from neutron_ovs_fix.commands.api.service import Service
 from neutron_ovs_fix.commands.leaked_ports.restore import command, fields
 from neutron_ovs_fix.commands.leaked_ports.restore.restorer import Restorer
 from neutron_ovs_fix.commands.output.status import Failure

@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import functools
 import json
-from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, NoReturn
+from typing import Any, Callable, Dict, Iterator, NoReturn
 from urllib.parse import parse_qs, quote, urlsplit
 
 from keystoneauth1 import adapter, exceptions
 
-from neutron_ovs_fix.commands.leaked_ports import regions
+from neutron_ovs_fix.commands.api import regions
 from neutron_ovs_fix.commands.output.status import Failure
 
-if TYPE_CHECKING:
-    # audit uses this module too, and may be installed without netaddr.
-    from neutron_ovs_fix.commands.leaked_ports.records import Json
+Json = Dict[str, Any]
 
 BUSY = (429, 503)
 #: keystoneauth waits 0.5 s before the first retry and doubles that each time.

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import re
-from typing import IO
+from typing import NamedTuple
 
+from neutron_ovs_fix.commands.audit import parser
 from neutron_ovs_fix.commands.audit.snapshot import COLUMNS, Interface, Tables
-from neutron_ovs_fix.commands.audit.text import lines, listings
-from neutron_ovs_fix.commands.audit.text.reader import Reader, Section
+from neutron_ovs_fix.commands.audit.text import listings
 from neutron_ovs_fix.commands.output.status import Failure
 
 #: Of one host's input: about two million flows with their statistics.
 MAX_BYTES, MAX_LINES = 512 << 20, 5_000_000
 #: No more damaged lines are named.
 MAX_UNREAD = 100
-#: Of the hosts that a remote shell has named in one file.
-MAX_HOSTS = 10_000
-
-#: A line of `ovs-vsctl list` to which nothing has been added.
-_PLAIN_CELL = re.compile(r"([a-z_][a-z0-9_]{0,40}) {1,20}: ([ -~]*)\n")
 
 
 def too_large() -> Failure:
@@ -26,6 +20,17 @@ def too_large() -> Failure:
         f"The dumps are larger than {MAX_BYTES >> 20} MiB or {MAX_LINES:,} lines, the"
         " most that is audited. Dump with --no-stats to make them smaller."
     )
+
+
+class Section(NamedTuple):
+    """The output of one `ovs-ofctl dump-flows`."""
+
+    source: str
+    line: int
+    #: The bridge, if a command above the flows named it.
+    bridge: str | None
+    flows: list[parser.Flow]
+    has_header: bool
 
 
 class Dumps:
@@ -80,66 +85,6 @@ class Dumps:
         self.skipped += 1
         if len(self.remarks) < MAX_UNREAD:
             self.remarks.append(f"{place}: {line[:60]}")
-
-    def read(self, source: str, stream: IO[bytes]) -> None:
-        readers: dict[str | None, Reader] = {None: Reader(self, source)}
-        current = last = readers[None]
-        prompted: dict[str, Dumps] = {}
-        #: Kept apart, since a prompt does not make its host's name a prefix of lines.
-        at_prompts: dict[str | None, Reader] = {}
-        has_headings = False
-
-        def reader_of(host: str, is_a_prompt: bool = False) -> Reader:
-            known, parts = (
-                (at_prompts, prompted) if is_a_prompt else (readers, self.hosts)
-            )
-            if host not in known:
-                if len(known) > MAX_HOSTS:
-                    raise Failure(f"{source} names over {MAX_HOSTS:,} hosts.")
-                known[host] = Reader(parts.setdefault(host, Dumps()), source)
-            return known[host]
-
-        for number, line in enumerate(lines.decode(source, stream), 1):
-            self.size += len(line)
-            self.length += 1
-            if self.size > MAX_BYTES or self.length > MAX_LINES:
-                raise too_large()
-            if line.startswith(" cookie=0x") and line[:-1].isprintable():
-                # Nearly all of a large dump, and nothing has been added to it.
-                last = current
-                last.begin_flow(number, line.strip())
-                continue
-            cell = _PLAIN_CELL.match(line)
-            if cell:
-                last = current
-                last.begin_cell(number, cell[1], cell[2].strip())
-                continue
-            line = lines.clean(line)
-            host = lines.heading(line)
-            if host:
-                current = last = reader_of(host)
-                has_headings = True
-                continue
-            host, line = lines.split_host(line, readers)
-            if host:
-                last = reader_of(host)
-            elif last is not current and last.continues(number, line):
-                continue
-            else:
-                prompt = None if has_headings else lines.prompt(line)
-                last = current = reader_of(prompt, True) if prompt else current
-            last.read(number, line)
-        for reader in (*readers.values(), *at_prompts.values()):
-            reader.end()
-        self._add_prompted(prompted)
-
-    def _add_prompted(self, parts: dict[str, Dumps]) -> None:
-        """Output below the prompts of two hosts is of two hosts."""
-        with_output = {host for host, part in parts.items() if not part.is_empty}
-        for host, part in parts.items():
-            part.prompts = {host} & with_output
-            is_apart = host in with_output and len(with_output) > 1
-            (self.hosts.setdefault(host, Dumps()) if is_apart else self).add(part)
 
     def add(self, other: Dumps) -> None:
         """Take in what was read elsewhere of the same host."""

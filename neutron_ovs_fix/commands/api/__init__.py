@@ -1,0 +1,1 @@
+"""Requests to OpenStack's APIs, for every subcommand that makes any."""
