@@ -9,7 +9,7 @@ from typing import NamedTuple
 from neutron_ovs_fix.openflow.match import Field, canonical, fields
 
 ALL_BITS = (1 << 64) - 1
-_DEFAULT_PRIORITY = "32768"
+DEFAULT_PRIORITY = 32768
 _TIMEOUTS = ("hard_timeout", "idle_timeout")
 #: The words of a line that are no part of its match.
 _SETTINGS = frozenset(
@@ -95,10 +95,10 @@ def make_flow(
 def read_flow(line: str) -> Flow:
     """From a line for `add-flows`, or one of `dump-flows --no-stats`."""
     head, _, actions = line.partition("actions=")
-    settings, words = _split(head)
+    settings, words = split(head.replace(",", " ").split())
     return make_flow(
         int(settings.get("table", "0")),
-        int(settings.get("priority", _DEFAULT_PRIORITY)),
+        int(settings.get("priority", DEFAULT_PRIORITY)),
         words,
         actions.strip(),
         _cookie(settings.get("cookie", "0")),
@@ -114,21 +114,22 @@ def _cookie(text: str) -> int:
 
 def read_selector(line: str, strict: bool) -> Selector:
     """From a line for `del-flows` or `mod-flows`."""
-    settings, words = _split(line.partition("actions=")[0])
+    settings, words = split(line.partition("actions=")[0].replace(",", " ").split())
     cookie, _, mask = settings.get("cookie", "0").partition("/")
     return Selector(
         int(settings["table"]) if "table" in settings else None,
-        int(settings.get("priority", _DEFAULT_PRIORITY)) if strict else None,
+        int(settings.get("priority", DEFAULT_PRIORITY)) if strict else None,
         ",".join(words),
         int(cookie, 0),
         int(mask or "0", 0) & ALL_BITS,
     )
 
 
-def _split(head: str) -> tuple[dict[str, str], list[str]]:
+def split(head: list[str]) -> tuple[dict[str, str], list[str]]:
+    """The settings and the match, from the words before a line's actions."""
     settings: dict[str, str] = {}
     words: list[str] = []
-    for word in head.replace(",", " ").split():
+    for word in head:
         name, _, value = word.partition("=")
         if name in _SETTINGS:
             settings[name] = value

@@ -8,7 +8,7 @@ from typing import Iterator
 
 from neutron_ovs_fix.commands.audit import health
 from neutron_ovs_fix.commands.audit import wiring as step
-from neutron_ovs_fix.commands.audit.cloud import Answer, Port
+from neutron_ovs_fix.commands.audit.cloud import Answer, CloudPort
 from neutron_ovs_fix.commands.audit.problems import RESTART, Problem, Severity, of_row
 from neutron_ovs_fix.commands.audit.snapshot import Interface, Snapshot
 from neutron_ovs_fix.commands.audit.wiring import Wiring
@@ -36,11 +36,11 @@ def described(snapshot: Snapshot, answer: Answer) -> Snapshot:
     return dataclasses.replace(snapshot, interfaces=rows)
 
 
-def belongs_here(port: Port, answer: Answer) -> bool:
+def belongs_here(port: CloudPort, answer: Answer) -> bool:
     return answer.host in (port.host, port.migrating_to) or port.is_on_many_hosts
 
 
-def is_meant_to_be_closed(port: Port, answer: Answer) -> bool:
+def is_meant_to_be_closed(port: CloudPort, answer: Answer) -> bool:
     """An agent may keep a migration's other end closed until the guest has moved."""
     return not (port.enabled and belongs_here(port, answer)) or bool(port.migrating_to)
 
@@ -98,7 +98,7 @@ def of_settings(row: Interface, wiring: Wiring, answer: Answer) -> Problem | Non
     return None
 
 
-def failed(port: Port, subject: str) -> Problem:
+def failed(port: CloudPort, subject: str) -> Problem:
     return Problem(
         "failed_binding",
         Severity.HIGH,
@@ -109,7 +109,7 @@ def failed(port: Port, subject: str) -> Problem:
     )
 
 
-def unplugged(port: Port) -> Problem:
+def unplugged(port: CloudPort) -> Problem:
     return Problem(
         "missing_row",
         Severity.HIGH,

@@ -10,7 +10,7 @@ import enum
 import re
 from typing import Iterable, Iterator, NamedTuple, Sequence
 
-from neutron_ovs_fix.commands.audit.parser import Flow, PortRef
+from neutron_ovs_fix.commands.audit.parser import DumpedFlow, PortRef
 
 
 class Role(enum.Enum):
@@ -66,14 +66,14 @@ _SIGNATURES = {
 _STAMPED = {Role.INTEGRATION: _CANARY, Role.TUNNEL: _FLOOD, Role.PHYSICAL: _CLASSIFY}
 
 
-def roles(flows: Iterable[Flow]) -> set[Role]:
+def roles(flows: Iterable[DumpedFlow]) -> set[Role]:
     """The bridges whose tables these flows are in. A physical one has none its own."""
     tables = {flow.table for flow in flows}
     found = {role for role, own in _SIGNATURES.items() if own & tables}
     return found or ({Role.TUNNEL} if {4, 10} <= tables else set())
 
 
-def are_ovns(flows: Iterable[Flow]) -> bool:
+def are_ovns(flows: Iterable[DumpedFlow]) -> bool:
     """OVN's first table puts the network into the metadata, unlike Neutron's."""
     return any(
         "->OXM_OF_METADATA[]" in flow.action_text or "->metadata" in flow.action_text
@@ -82,13 +82,13 @@ def are_ovns(flows: Iterable[Flow]) -> bool:
     )
 
 
-def stamps(role: Role, flows: Iterable[Flow]) -> set[int]:
+def stamps(role: Role, flows: Iterable[DumpedFlow]) -> set[int]:
     """The cookie of the agent's latest run on the bridge, if the flows show it."""
     table = _STAMPED[role]
     return {f.cookie for f in flows if f.table == table and f.priority == 0} - {0}
 
 
-def proven_cookies(role: Role, flows: Sequence[Flow]) -> set[int]:
+def proven_cookies(role: Role, flows: Sequence[DumpedFlow]) -> set[int]:
     """The cookies of the agent's latest run, and of Neutron's own extensions.
 
     An extension draws its cookie at random and notes it nowhere, and so does the
@@ -100,7 +100,7 @@ def proven_cookies(role: Role, flows: Sequence[Flow]) -> set[int]:
     return own | ({flow.cookie for flow in rest} - others)
 
 
-def _is_an_extensions(flow: Flow) -> bool:
+def _is_an_extensions(flow: DumpedFlow) -> bool:
     table = flow.table
     if table == _CLASSIFY:
         is_dscp = flow.priority == _DSCP and "reg2=0" in flow.match
@@ -112,7 +112,7 @@ def _is_an_extensions(flow: Flow) -> bool:
     return table in _METERS or table in _DHCP or table in _LOCAL_IP
 
 
-def _is_typical(role: Role, flow: Flow) -> bool:
+def _is_typical(role: Role, flow: DumpedFlow) -> bool:
     """Does it begin a port's or a network's way, as only an agent's flow does?"""
     if role is not Role.INTEGRATION:
         enters = flow.table in _FROM_TUNNEL and flow.priority == 1
@@ -123,7 +123,9 @@ def _is_typical(role: Role, flow: Flow) -> bool:
     return is_first and flow.priority in (_DROP, _FROM_PHYSICAL, _MAC_CHECK)
 
 
-def claims(role: Role, flows: Sequence[Flow]) -> Iterator[tuple[Flow, Claim]]:
+def claims(
+    role: Role, flows: Sequence[DumpedFlow]
+) -> Iterator[tuple[DumpedFlow, Claim]]:
     cookies = {flow.cookie for flow in flows}
     if stamps(role, flows):
         cookies = proven_cookies(role, flows)
@@ -141,7 +143,7 @@ def claims(role: Role, flows: Sequence[Flow]) -> Iterator[tuple[Flow, Claim]]:
                 yield flow, claim
 
 
-def _integration(flow: Flow) -> Claim | None:
+def _integration(flow: DumpedFlow) -> Claim | None:
     table, actions = flow.table, flow.actions
     if table not in _INTEGRATION:
         return None
@@ -176,7 +178,7 @@ def _unicast(mac: str | None) -> str | None:
     return None if mac is None or int(mac[:2], 16) & 1 else mac
 
 
-def _tunnel(flow: Flow) -> Claim | None:
+def _tunnel(flow: DumpedFlow) -> Claim | None:
     if flow.table in _FROM_TUNNEL and flow.actions.vlan:
         return Claim(vlan=flow.actions.vlan)
     if flow.table in _TO_TUNNEL and flow.vlan:
@@ -184,7 +186,7 @@ def _tunnel(flow: Flow) -> Claim | None:
     return None
 
 
-def _physical(flow: Flow) -> Claim | None:
+def _physical(flow: DumpedFlow) -> Claim | None:
     marked = flow.priority == _TO_QUEUE and _MARKED.search(flow.match)
     if marked and flow.table == _CLASSIFY and "set_queue:" in flow.action_text:
         return Claim(port=int(marked[1], 16))

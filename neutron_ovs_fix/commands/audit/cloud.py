@@ -41,7 +41,7 @@ _FIELDS = (
 )
 
 
-class Port(NamedTuple):
+class CloudPort(NamedTuple):
     id: str
     mac: str
     addresses: tuple[str, ...]
@@ -66,7 +66,7 @@ class Port(NamedTuple):
         return self.status == "ACTIVE" and self.vif_type in PLUGGED
 
     @classmethod
-    def parse(cls, port: Mapping[str, Any]) -> Port:
+    def parse(cls, port: Mapping[str, Any]) -> CloudPort:
         owner = port["device_owner"] or ""
         pairs = port.get("allowed_address_pairs") or ()
         return cls(
@@ -93,9 +93,9 @@ class Answer(NamedTuple):
     host: str
     agent_is_alive: bool
     #: The ports that are bound to the host.
-    bound: list[Port]
+    bound: list[CloudPort]
     #: By the name of a row: its port, or None if the cloud has no such port.
-    of_rows: dict[str, Port | None]
+    of_rows: dict[str, CloudPort | None]
     uses_l2population: bool = False
 
 
@@ -178,7 +178,7 @@ class Cloud:
         ends = ((a["host"], a["configurations"].get("tunneling_ip")) for a in agents)
         return [(host, addresses.ip(address)) for host, address in ends if address]
 
-    def ports_of(self, rows: Iterable[Interface]) -> dict[str, Port | None]:
+    def ports_of(self, rows: Iterable[Interface]) -> dict[str, CloudPort | None]:
         """For each row that names a port. Another program's IDs are not UUIDs."""
         ids, starts = {}, {}
         for row in rows:
@@ -203,11 +203,13 @@ class Cloud:
         ids = (port["id"] for port in self._list("/ports", fields=["id"]))
         return [port_id for port_id in ids if port_id.startswith(start)]
 
-    def ports(self, field: str, values: Sequence[str]) -> Iterator[Port]:
+    def ports(self, field: str, values: Sequence[str]) -> Iterator[CloudPort]:
         """The ports whose field has one of the values."""
         for start in range(0, len(values), _VALUES_PER_REQUEST):
             query = {field: values[start : start + _VALUES_PER_REQUEST]}
-            yield from map(Port.parse, self._list("/ports", fields=_FIELDS, **query))
+            yield from map(
+                CloudPort.parse, self._list("/ports", fields=_FIELDS, **query)
+            )
 
     def _agents(self, host: str) -> Iterator[Mapping[str, Any]]:
         return self._list("/agents", host=host, agent_type=_AGENT_TYPE)
@@ -224,7 +226,7 @@ class Cloud:
             raise
 
 
-def _hosts_of(ports: Iterable[Port | None]) -> collections.Counter[str]:
+def _hosts_of(ports: Iterable[CloudPort | None]) -> collections.Counter[str]:
     own = (port for port in ports if port and not port.is_on_many_hosts)
     return collections.Counter(h for p in own for h in (p.host, p.migrating_to) if h)
 

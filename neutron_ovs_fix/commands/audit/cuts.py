@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from neutron_ovs_fix.commands.audit.parser import Flow
+from neutron_ovs_fix.commands.audit.parser import DumpedFlow
 from neutron_ovs_fix.commands.audit.wiring import is_a_default, next_table
 
 _CANARY, _RULES = 23, 72
@@ -14,7 +14,7 @@ _VERDICTS = range(91, 95)
 _ENDS = (22, 60, 94)
 
 
-def sign_of_a_cut(flows: Sequence[Flow], has_header: bool) -> str | None:
+def sign_of_a_cut(flows: Sequence[DumpedFlow], has_header: bool) -> str | None:
     """A dump goes through the tables in order, so a cut leaves out whole ranges."""
     defaults = {flow.table: flow for flow in flows if is_a_default(flow)}
     if not defaults:

@@ -7,7 +7,7 @@ import dataclasses
 import shlex
 from typing import Hashable, Iterable, Iterator, Mapping
 
-from neutron_ovs_fix.commands.audit.cloud import Port
+from neutron_ovs_fix.commands.audit.cloud import CloudPort
 from neutron_ovs_fix.commands.audit.judge import Leftovers, OrphanRow, StaleFlow
 from neutron_ovs_fix.commands.audit.problems import RESTART, Problem, Severity
 from neutron_ovs_fix.commands.audit.snapshot import Interface
@@ -25,7 +25,7 @@ class Finding:
     stuck: Interface | None = None
     problems: list[Problem] = dataclasses.field(default_factory=list)
     #: What the cloud says of it.
-    port: Port | None = None
+    port: CloudPort | None = None
 
     @property
     def interface(self) -> Interface | None:
@@ -155,7 +155,7 @@ def harm_of(stale: StaleFlow) -> Iterator[str]:
 def group(
     leftovers: Leftovers,
     problems: Iterable[Problem] = (),
-    ports: Mapping[str, Port | None] | None = None,
+    ports: Mapping[str, CloudPort | None] | None = None,
 ) -> list[Finding]:
     """`ports` has the cloud's ports, by the name of a row, by ID and by MAC."""
     ports = ports or {}

@@ -9,7 +9,7 @@ import re
 from typing import Container, Hashable, Iterable, Iterator, NamedTuple
 
 from neutron_ovs_fix.commands.audit.claims import Claim, Role, proven_cookies
-from neutron_ovs_fix.commands.audit.parser import Flow, PortRef
+from neutron_ovs_fix.commands.audit.parser import DumpedFlow, PortRef
 from neutron_ovs_fix.commands.audit.snapshot import (
     DEAD_VLAN,
     Interface,
@@ -30,7 +30,7 @@ _CONJUNCTION = re.compile(r"(?:conj_id=|conjunction\()(\d+)")
 
 class StaleFlow(NamedTuple):
     bridge: str
-    flow: Flow
+    flow: DumpedFlow
     claim: Claim
     #: If false, it is the flow's local VLAN that has no port, or none that needs it.
     port_is_gone: bool
@@ -275,7 +275,7 @@ class _LivePorts:
         # In a dump without the tables that permit them, an address pair cannot be told.
         return bool(mac and self._has_permits and mac not in seat.permitted)
 
-    def victims(self, flow: Flow, claim: Claim) -> tuple[Interface, ...]:
+    def victims(self, flow: DumpedFlow, claim: Claim) -> tuple[Interface, ...]:
         if claim.port is None:
             return ()
         holder = self._wiring.wired.get(self._wiring.number(claim.port))

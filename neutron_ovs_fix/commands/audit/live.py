@@ -16,7 +16,7 @@ from oslo_config import cfg
 
 from neutron_ovs_fix.commands.audit import snapshot
 from neutron_ovs_fix.commands.audit.claims import Role
-from neutron_ovs_fix.commands.audit.parser import Flow
+from neutron_ovs_fix.commands.audit.parser import DumpedFlow
 from neutron_ovs_fix.commands.audit.snapshot import Bridge, Snapshot, Tables
 from neutron_ovs_fix.commands.audit.text import cells, dumps
 from neutron_ovs_fix.commands.audit.text.stream import read_into
@@ -159,7 +159,7 @@ class Switch:
             for table, rows in self.select(snapshot.COLUMNS).items()
         }
 
-    def _flows(self, bridge: str, found: dumps.Dumps) -> list[Flow]:
+    def _flows(self, bridge: str, found: dumps.Dumps) -> list[DumpedFlow]:
         found.sections.clear()
         with self._ofctl("dump-flows", bridge) as output:
             read_into(found, f"ovs-ofctl dump-flows {bridge}", output)

@@ -1,7 +1,8 @@
 """Read one line of `ovs-ofctl dump-flows`, in any OpenFlow version.
 
-python-ovs has a parser only from 3.0, later than many releases pin. This one reads just
-the fields that say whom a flow is for, and checks the shape of the rest.
+openflow.flow splits the line. This adds what only a saved dump has: counters, ports'
+names and damage. It reads just the fields that say whom a flow is for, and checks the
+shape of the rest.
 """
 
 from __future__ import annotations
@@ -11,10 +12,11 @@ import re
 import sys
 from typing import Any, Callable, NamedTuple, Union
 
+from neutron_ovs_fix.openflow.flow import DEFAULT_PRIORITY, Flow, read_flow, split
+
 #: An ofport, or the name that ovs-ofctl prints for a port that exists.
 PortRef = Union[int, str]
 
-DEFAULT_PRIORITY = 32768
 _VLAN_BITS = 0xFFF
 
 
@@ -26,7 +28,13 @@ class Actions(NamedTuple):
     vlan: int | None = None
 
 
-class Flow(NamedTuple):
+class DumpedFlow(NamedTuple):
+    """A line of a dump, with whom it is for.
+
+    Its Flow is made on demand: a canonical match for every line would nearly double
+    the time that a dump takes to read.
+    """
+
     #: The priority and the match, as printed. With the table, the flow's identity.
     match: str
     action_text: str
@@ -47,6 +55,10 @@ class Flow(NamedTuple):
     def __str__(self) -> str:
         match = f"{self.match} " if self.match else ""
         return f"table={self.table}, {match}actions={self.action_text}"
+
+    def as_flow(self) -> Flow:
+        flow = read_flow(str(self))
+        return flow._replace(cookie=self.cookie, expires=self.expires)
 
 
 def _number(text: str) -> int | None:
@@ -81,7 +93,6 @@ _QUOTED = re.compile(r'"(?:[^"\\]|\\.){0,255}"')
 #: A field's name in a dump: its name in Flow, and how to read its value.
 _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "table": ("table", int),
-    "table_id": ("table", int),  # As `ovs-appctl bridge/dump-flows` has it.
     "priority": ("priority", int),
     "cookie": ("cookie", lambda text: int(text, 0)),
     "hard_timeout": ("expires", lambda text: bool(int(text))),
@@ -100,17 +111,12 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
 #: How nearly every line begins. To match it whole is much quicker than by words.
 _USUAL_START = re.compile(
     r" ?(cookie=\w+), ?duration=[\d.]+s, ?(table=\d+), ?n_packets=\d+, ?n_bytes=\d+,"
-    r"(?: ?idle_age=\d+,)?(?: ?hard_age=\d+,)? ?(?=priority=)"
+    r"(?: ?idle_age=\d+,)?(?: ?hard_age=\d+,)? ?(priority=\d+)(?=[, ])"
 )
 _STATISTICS = re.compile(
     r"\b(?:duration=[\d.]+s|(?:n_(?:offload_)?(?:packets|bytes)|idle_age|hard_age)=\d+),"
 )
-_NOT_MATCH = {
-    *("cookie", "table", "table_id", "hard_timeout", "idle_timeout", "importance"),
-    *("duration", "n_packets", "n_bytes", "idle_age", "hard_age"),
-    *("send_flow_rem", "check_overlap", "reset_counts"),
-    *("no_packet_counts", "no_byte_counts"),
-}
+_COUNTERS = {"duration", "n_packets", "n_bytes", "idle_age", "hard_age"}
 
 _OUTPUT = re.compile(r'(?:^|,)output:("(?:[^"\\]|\\.){0,255}"|[^,\[]+)(?=,|$)')
 #: OpenFlow 1.0 and 1.1 say load and mod_vlan_vid where later versions say set_field.
@@ -121,38 +127,53 @@ _SET = re.compile(
 )
 
 
-def parse(line: str) -> Flow:
+def parse(line: str) -> DumpedFlow:
     """Raises ValueError, which says what is wrong with the line."""
     head, found, action_text = line.partition("actions=")
     if not found:
         raise ValueError("it has no 'actions='")
     usual = _USUAL_START.match(head)
     if usual:
-        head = f"{usual[1]},{usual[2]},{head[usual.end() :]}"
+        start, head = usual.groups(), head[usual.end() :]
     else:
-        head = _STATISTICS.sub("", head)
+        # `ovs-appctl bridge/dump-flows` says table_id.
+        start, head = (), _STATISTICS.sub("", head).replace("table_id=", "table=")
     words = _WORD.findall(head) if '"' in head else head.replace(",", " ").split()
-    match, fields = [], {}
+    settings, words = split(words)
+    known, priority = _read_settings(start, *settings.items())
+    match, fields = [*priority], known.copy()
     for word in words:
         is_match, name, value = _read_word(word)
         if is_match:
             match.append(word)
         if value is not None:
             fields[name] = value
-    return Flow(",".join(match), *_read_actions(action_text.strip()), **fields)
+    actions = _read_actions(action_text.strip())
+    return DumpedFlow(",".join(match), *actions, *fields.values())
 
 
-# A host's flows repeat a few words and action lists for each port.
+# A host's flows repeat a few settings, and a few words and action lists for each port.
+@functools.lru_cache(maxsize=1 << 12)
+def _read_settings(
+    start: tuple[str, ...], *more: tuple[str, str]
+) -> tuple[dict[str, Any], list[str]]:
+    """DumpedFlow's optional fields, in order, and any word that gives the priority."""
+    words = [*start, *(f"{name}={text}" for name, text in more if name in _FIELDS)]
+    values = dict(DumpedFlow._field_defaults)
+    values.update(_read_word(word)[1:] for word in words)
+    return values, [word for word in words if word.startswith("priority=")][-1:]
+
+
 @functools.lru_cache(maxsize=1 << 16)
 def _read_word(word: str) -> tuple[bool, str, Any]:
     key, has_value, text = word.partition("=")
     if not _NAME.fullmatch(key) or (has_value and not text):
         raise ValueError(f"{word[:40]!r} is not a field of a flow")
     if key not in _FIELDS:
-        return key not in _NOT_MATCH, key, None
+        return key not in _COUNTERS, key, None
     name, read = _FIELDS[key]
     try:
-        return key not in _NOT_MATCH, name, read(text)
+        return True, name, read(text)
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not a value for {key}") from None
 
@@ -193,5 +214,6 @@ def _is_cut(last_action: str) -> bool:
 
 def forget() -> None:
     """Free what was kept to read one host's flows quickly."""
+    _read_settings.cache_clear()
     _read_word.cache_clear()
     _read_actions.cache_clear()

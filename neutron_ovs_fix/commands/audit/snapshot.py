@@ -8,7 +8,7 @@ from typing import Any, Dict, List, Mapping, NamedTuple, Sequence
 
 from neutron_ovs_fix.commands.audit import addresses
 from neutron_ovs_fix.commands.audit.claims import Role, are_ovns, roles
-from neutron_ovs_fix.commands.audit.parser import Flow
+from neutron_ovs_fix.commands.audit.parser import DumpedFlow
 from neutron_ovs_fix.commands.output.status import Failure
 
 #: Column to value: a dict for a map, and a list of strings for anything else.
@@ -150,7 +150,7 @@ class QosRow(NamedTuple):
 class Bridge(NamedTuple):
     name: str
     role: Role
-    flows: list[Flow]
+    flows: list[DumpedFlow]
     #: False if the flows were filtered, or some were left out.
     is_whole: bool = True
 

@@ -7,7 +7,7 @@ import dataclasses
 from typing import Iterator
 
 from neutron_ovs_fix.commands.audit import bindings, findings, health, trunks, tunnels
-from neutron_ovs_fix.commands.audit.cloud import Answer, Cloud, Port, UnknownHost
+from neutron_ovs_fix.commands.audit.cloud import Answer, Cloud, CloudPort, UnknownHost
 from neutron_ovs_fix.commands.audit.judge import Leftovers, judge
 from neutron_ovs_fix.commands.audit.problems import Problem
 from neutron_ovs_fix.commands.audit.snapshot import Snapshot
@@ -95,7 +95,7 @@ class Surveyor:
     def findings(self, found: Survey) -> list[findings.Finding]:
         return findings.group(found.leftovers, found.problems, dict(self._ports(found)))
 
-    def _ports(self, found: Survey) -> Iterator[tuple[str, Port | None]]:
+    def _ports(self, found: Survey) -> Iterator[tuple[str, CloudPort | None]]:
         if not (self.cloud and found.answer):
             return
         yield from found.answer.of_rows.items()

@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from neutron_ovs_fix.commands.audit.claims import Claim, Role, claims
-from neutron_ovs_fix.commands.audit.parser import Flow, PortRef
+from neutron_ovs_fix.commands.audit.parser import DumpedFlow, PortRef
 from neutron_ovs_fix.commands.audit.snapshot import Bridge, Interface, Snapshot
 
 # The steps of a port's packets through br-int, as bits: a host has millions of flows.
@@ -52,7 +52,7 @@ class Crossing(NamedTuple):
     """A flow that leads a network's traffic into a local VLAN, or out of it."""
 
     bridge: Bridge
-    flow: Flow
+    flow: DumpedFlow
 
     @property
     def segment(self) -> int | None:
@@ -61,11 +61,11 @@ class Crossing(NamedTuple):
         return int(tunnel[1], 0) if tunnel else self.flow.vlan
 
 
-def is_a_default(flow: Flow) -> bool:
+def is_a_default(flow: DumpedFlow) -> bool:
     return flow.priority < 4 and "," not in flow.match
 
 
-def next_table(flow: Flow) -> int | None:
+def next_table(flow: DumpedFlow) -> int | None:
     found = _NEXT_TABLE.search(flow.action_text)
     return int(found[1]) if found else None
 
@@ -88,9 +88,9 @@ class Wiring:
         self.ways_in: dict[int, list[Crossing]] = collections.defaultdict(list)
         self.ways_out: dict[int, list[Crossing]] = collections.defaultdict(list)
         #: By bridge and table: the flow that takes whatever no other does.
-        self.defaults: dict[str, dict[int, Flow]] = {}
+        self.defaults: dict[str, dict[int, DumpedFlow]] = {}
         #: Each bridge's flows that make a claim, and those claims in the same order.
-        self.claimed: list[tuple[Bridge, list[Flow], list[Claim]]] = []
+        self.claimed: list[tuple[Bridge, list[DumpedFlow], list[Claim]]] = []
         for bridge in snapshot.bridges:
             self._read(bridge)
         own = self.defaults.get(snapshot.integration_bridge, {})
@@ -153,7 +153,7 @@ class Wiring:
             self.ways_in[vlan].append(crossing)
 
     @staticmethod
-    def _seat(flow: Flow, claim: Claim, seat: Seat) -> None:
+    def _seat(flow: DumpedFlow, claim: Claim, seat: Seat) -> None:
         step, mac = _step(flow), claim.mac
         seat.steps |= step
         if step & ENTRY:
@@ -185,7 +185,7 @@ def _neutrons(live: list[Interface]) -> dict[PortRef, Interface]:
     }
 
 
-def _step(flow: Flow) -> int:
+def _step(flow: DumpedFlow) -> int:
     table = flow.table
     if table == 71:
         if not flow.source_mac:

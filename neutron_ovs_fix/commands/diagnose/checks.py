@@ -9,7 +9,7 @@ from typing import Iterator, NamedTuple
 from neutron_ovs_fix.commands.audit import addresses, bindings, findings, health
 from neutron_ovs_fix.commands.audit import wiring as step
 from neutron_ovs_fix.commands.audit.cloud import PLUGGED
-from neutron_ovs_fix.commands.audit.parser import Flow
+from neutron_ovs_fix.commands.audit.parser import DumpedFlow
 from neutron_ovs_fix.commands.audit.problems import RESTART, REWIRE, NotChecked, Problem
 from neutron_ovs_fix.commands.audit.snapshot import TRUNK_BRIDGE, TUNNELS, Interface
 from neutron_ovs_fix.commands.audit.survey import NO_BINDINGS, Survey
@@ -30,35 +30,35 @@ class Result(enum.Enum):
     NOT_CHECKED = "not checked"
 
 
-class Verdict(NamedTuple):
+class Conclusion(NamedTuple):
     result: Result
     detail: str
     cure: str = ""
 
 
-def _ok(detail: str) -> Verdict:
-    return Verdict(Result.OK, detail)
+def _ok(detail: str) -> Conclusion:
+    return Conclusion(Result.OK, detail)
 
 
-def _failed(detail: str, cure: str) -> Verdict:
-    return Verdict(Result.FAILED, detail, cure)
+def _failed(detail: str, cure: str) -> Conclusion:
+    return Conclusion(Result.FAILED, detail, cure)
 
 
-def _skipped(reason: str) -> Verdict:
-    return Verdict(Result.NOT_CHECKED, reason)
+def _skipped(reason: str) -> Conclusion:
+    return Conclusion(Result.NOT_CHECKED, reason)
 
 
-def _of(outcome: Problem | NotChecked) -> Verdict:
+def _of(outcome: Problem | NotChecked) -> Conclusion:
     if isinstance(outcome, Problem):
         return _failed(outcome.detail, outcome.cure)
     return _skipped(f"Not checked: {outcome.reason}.")
 
 
-def cause(verdicts: dict[str, Verdict]) -> Verdict | None:
+def cause(conclusions: dict[str, Conclusion]) -> Conclusion | None:
     for result in (Result.FAILED, Result.SYMPTOM):
-        for verdict in verdicts.values():
-            if verdict.result is result:
-                return verdict
+        for conclusion in conclusions.values():
+            if conclusion.result is result:
+                return conclusion
     return None
 
 
@@ -67,14 +67,14 @@ class Checks:
         self._survey, self._target = survey, target
         self._snapshot, self._wiring = survey.snapshot, survey.wiring
 
-    def run(self) -> dict[str, Verdict]:
-        verdicts = {
+    def run(self) -> dict[str, Conclusion]:
+        conclusions = {
             "status": self._status(),
             "binding": self._binding(),
             "row": self._row(),
         }
         # Each of these means something only if the one before it has passed.
-        is_blocked = verdicts["row"].result is not Result.OK
+        is_blocked = conclusions["row"].result is not Result.OK
         for name, check in (
             ("ofport", self._ofport),
             ("tag", self._tag),
@@ -82,15 +82,15 @@ class Checks:
             ("network", self._network),
         ):
             if is_blocked:
-                verdicts[name] = _skipped("It depends on a check above.")
+                conclusions[name] = _skipped("It depends on a check above.")
             else:
-                verdicts[name] = check(self._target.rows[0])
-                is_blocked = verdicts[name].result is Result.FAILED
-        return verdicts
+                conclusions[name] = check(self._target.rows[0])
+                is_blocked = conclusions[name].result is Result.FAILED
+        return conclusions
 
     # The cloud
 
-    def _status(self) -> Verdict:
+    def _status(self) -> Conclusion:
         port, answer = self._target.port, self._survey.answer
         if self._target.is_unknown:
             deletions = [["del-port", row.name] for row in self._target.rows]
@@ -114,7 +114,7 @@ class Checks:
             )
         # A new port stays DOWN until the DHCP agent, too, has reported it ready.
         cure = f"see that its network's DHCP agent is alive; otherwise {REWIRE}"
-        return Verdict(Result.SYMPTOM, detail, cure)
+        return Conclusion(Result.SYMPTOM, detail, cure)
 
     def _why_no_port(self) -> str:
         if self._survey.answer:
@@ -124,7 +124,7 @@ class Checks:
                 return note[len(NO_BINDINGS) :]
         return "The cloud has not answered, or was not asked. Give --os-cloud."
 
-    def _binding(self) -> Verdict:
+    def _binding(self) -> Conclusion:
         port, answer = self._target.port, self._survey.answer
         if not (port and answer):
             is_unknown = self._target.is_unknown
@@ -148,7 +148,7 @@ class Checks:
 
     # The row
 
-    def _row(self) -> Verdict:
+    def _row(self) -> Conclusion:
         rows, port = self._target.rows, self._target.port
         if not rows:
             if not self._snapshot.has_all_ports:
@@ -186,7 +186,7 @@ class Checks:
             )
         return _ok(f"{row.name} is on {bridge}.")
 
-    def _ofport(self, row: Interface) -> Verdict:
+    def _ofport(self, row: Interface) -> Conclusion:
         # A trunk's guest is on the trunk's own bridge.
         on_trunk = [
             other
@@ -207,7 +207,7 @@ class Checks:
             return _skipped("Its ofport is unknown. Add `ovs-ofctl show`.")
         return _failed(f"{row.name} has been given no ofport.", "start ovs-vswitchd")
 
-    def _tag(self, row: Interface) -> Verdict:
+    def _tag(self, row: Interface) -> Conclusion:
         outcome = self._survey.health.tag(row)
         if outcome is health.CLOSED:
             outcome = health.on_the_dead_vlan(row)
@@ -221,7 +221,7 @@ class Checks:
 
     # The flows
 
-    def _filter(self, row: Interface) -> Verdict:
+    def _filter(self, row: Interface) -> Conclusion:
         survey = self._survey
         lost = survey.health.lost.get(self._snapshot.integration_bridge)
         outcome = lost or survey.health.filter(row)
@@ -251,7 +251,7 @@ class Checks:
             outcome = bindings.of_settings(row, self._wiring, survey.answer) or outcome
         return _of(outcome) if outcome else self._rules(row)
 
-    def _flows_that_drop(self, row: Interface) -> Iterator[Flow]:
+    def _flows_that_drop(self, row: Interface) -> Iterator[DumpedFlow]:
         """Those that drop whatever it sends, or whatever is sent to it."""
         own = {f"in_port={row.ofport}", f"in_port={row.name}", f'in_port="{row.name}"'}
         own |= {f"dl_src={row.mac}", f"dl_dst={row.mac}", f"dl_vlan={row.place.tag}"}
@@ -268,7 +268,7 @@ class Checks:
             if fields <= own and (is_foreign or flow.table in _BEFORE_THE_FILTER):
                 yield flow
 
-    def _rules(self, row: Interface) -> Verdict:
+    def _rules(self, row: Interface) -> Conclusion:
         steps, port = self._wiring.seat_of(row).steps, self._target.port
         if not steps & step.FILTERED:
             return _ok("It has no port security, and passes unfiltered.")
@@ -299,7 +299,7 @@ class Checks:
             return _ok("Its filter is in place, but no rule lets anything out.")
         return _ok("Its filter is in place, with rules for both directions.")
 
-    def _network(self, row: Interface) -> Verdict:
+    def _network(self, row: Interface) -> Conclusion:
         checks, segment = self._survey.health, row.place.segment
         outcome = checks.network(row)
         way = checks.bridge_towards_others(row)
@@ -322,7 +322,7 @@ class Checks:
 
     def _tunnels(
         self, row: Interface, bridge: str, tunnels: list[Interface]
-    ) -> Verdict:
+    ) -> Conclusion:
         if tunnels and all(tunnel.ofport == -1 for tunnel in tunnels):
             cure = "see the error in `ovs-vsctl show`, and the agent's local_ip"
             return _failed(f"No tunnel of {bridge} could be opened.", cure)

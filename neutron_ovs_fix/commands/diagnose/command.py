@@ -118,14 +118,14 @@ class Diagnose(Report):
         )
         if not (has_a_row or target.port or self._query.has_left_flows(survey)):
             return Diagnosis(host, False, Status.UNKNOWN, [], doubts)
-        verdicts = checks.Checks(survey, target).run()
+        conclusions = checks.Checks(survey, target).run()
         rows: list[tuple[str, ...]] = [
             (name, result.value, detail, cure)
-            for name, (result, detail, cure) in verdicts.items()
+            for name, (result, detail, cure) in conclusions.items()
         ]
         if self._args.long:
             rows += [("flow", "", flow, "") for flow in _flows_of(target, survey)]
-        cause = checks.cause(verdicts)
+        cause = checks.cause(conclusions)
         if cause:
             rows.append(("cause", "found", cause.detail, cause.cure))
         else:

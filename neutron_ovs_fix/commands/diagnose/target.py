@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from neutron_ovs_fix.commands.audit import addresses
-from neutron_ovs_fix.commands.audit.cloud import Cloud, Port
+from neutron_ovs_fix.commands.audit.cloud import Cloud, CloudPort
 from neutron_ovs_fix.commands.audit.snapshot import Interface, start_of_id
 from neutron_ovs_fix.commands.audit.survey import Survey
 from neutron_ovs_fix.commands.audit.text.cells import UUID
@@ -23,7 +23,7 @@ class Target(NamedTuple):
     #: Its rows on this host, the one that an agent wires first.
     rows: list[Interface]
     #: What the cloud says of it.
-    port: Port | None
+    port: CloudPort | None
     #: The cloud was asked, and has no such port.
     is_unknown: bool = False
 
@@ -82,7 +82,7 @@ class Query:
         is_wired = survey.wiring.wired.get(row.ofport or -1) == row
         return is_wired and not macs.isdisjoint(survey.wiring.seat_of(row).by_mac)
 
-    def _fits(self, port: Port | None) -> bool:
+    def _fits(self, port: CloudPort | None) -> bool:
         if not port:
             return False
         has_the_id = self._id and port.id.startswith(self._id)
@@ -90,7 +90,7 @@ class Query:
             has_the_id or self._mac == port.mac or self.address in port.addresses
         )
 
-    def _ask(self, cloud: Cloud) -> list[Port]:
+    def _ask(self, cloud: Cloud) -> list[CloudPort]:
         if self._mac:
             return list(cloud.ports("mac_address", [self._mac]))
         if self.address:

@@ -5,7 +5,11 @@ from __future__ import annotations
 from neutron_ovs_fix.commands.leaked_ports.access import Cloud
 from neutron_ovs_fix.commands.leaked_ports.classifier import Kind
 from neutron_ovs_fix.commands.leaked_ports.orphans.owners import Owners
-from neutron_ovs_fix.commands.leaked_ports.records import Port, could_be_novas, is_id
+from neutron_ovs_fix.commands.leaked_ports.records import (
+    PortRecord,
+    could_be_novas,
+    is_id,
+)
 from neutron_ovs_fix.commands.leaked_ports.scan import Scan
 from neutron_ovs_fix.commands.output.status import Failure
 
@@ -24,7 +28,7 @@ def _look_up(cloud: Cloud, scan: Scan, port_id: str) -> str:
     if shown is None:
         scope = "" if cloud.admin else " that these credentials can see"
         return f"Neutron has no such port{scope}."
-    port = Port.parse(shown)
+    port = PortRecord.parse(shown)
     if cloud.project_id and port.project_id != cloud.project_id:
         return f"It is in project {port.project_id}, which was not scanned."
     if scan.kinds == (Kind.SERVER,):
@@ -37,7 +41,7 @@ def _look_up(cloud: Cloud, scan: Scan, port_id: str) -> str:
     )
 
 
-def _why_not_a_leak(cloud: Cloud, port: Port) -> str:
+def _why_not_a_leak(cloud: Cloud, port: PortRecord) -> str:
     if not could_be_novas(port.device_id, port.device_owner):
         if port.device_owner and not port.device_owner.startswith("compute:"):
             return (

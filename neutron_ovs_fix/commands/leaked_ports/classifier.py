@@ -13,7 +13,7 @@ from datetime import datetime, timedelta
 
 from neutron_ovs_fix.commands.leaked_ports.records import (
     Json,
-    Port,
+    PortRecord,
     Server,
     could_be_novas,
 )
@@ -52,7 +52,7 @@ class Consent(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Suspect:
-    port: Port
+    port: PortRecord
     #: None if Nova has no record of it.
     server: Server | None
     #: What hangs on the port in Neutron, in words.
@@ -81,7 +81,7 @@ class Finding:
     bindings: tuple[Json, ...] = ()
 
     @property
-    def port(self) -> Port:
+    def port(self) -> PortRecord:
         return self.suspect.port
 
 
@@ -208,7 +208,7 @@ def _signs_of_a_user(suspect: Suspect) -> list[str]:
     return [f"has {thing}" for thing in things]
 
 
-def _signs_of_use(port: Port) -> list[str]:
+def _signs_of_use(port: PortRecord) -> list[str]:
     signs = {
         "is bound to a host": port.host,
         f"is {port.status}": port.status != "DOWN",

@@ -15,7 +15,7 @@ from neutron_ovs_fix.commands.leaked_ports.classifier import Consent, Finding
 from neutron_ovs_fix.commands.leaked_ports.records import (
     UUID,
     AddressPair,
-    Port,
+    PortRecord,
     could_be_novas,
 )
 
@@ -86,7 +86,7 @@ class Holders:
         return None
 
 
-def _borrows(pair: AddressPair, port: Port) -> bool:
+def _borrows(pair: AddressPair, port: PortRecord) -> bool:
     # An appliance's 0.0.0.0/0 says nothing about a port that was made for a device.
     if pair.network.size > 1 and (port.device_id or port.device_owner):
         return False

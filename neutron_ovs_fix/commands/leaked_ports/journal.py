@@ -19,7 +19,7 @@ from typing import IO, Any, AnyStr, Callable, Iterator
 
 import netaddr
 
-from neutron_ovs_fix.commands.leaked_ports.records import Json, Port
+from neutron_ovs_fix.commands.leaked_ports.records import Json, PortRecord
 from neutron_ovs_fix.commands.output.status import Failure
 
 VERSION = 1
@@ -113,7 +113,7 @@ class Entry:
     time: datetime
     action: str
     evidence: str
-    port: Port
+    port: PortRecord
     #: The port as Neutron showed it.
     fields: Json
     #: These two are None where the line has no such key, as in the first release.
@@ -133,7 +133,7 @@ class Entry:
             time=parse_time(line["time"]),
             action=line["action"],
             evidence=line["evidence"],
-            port=Port.parse(line["port"]),
+            port=PortRecord.parse(line["port"]),
             fields=line["port"],
             floating_ips=line.get("floating_ips"),
             port_forwardings=line.get("port_forwardings"),

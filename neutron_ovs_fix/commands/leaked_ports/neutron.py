@@ -14,7 +14,7 @@ from neutron_ovs_fix.commands.leaked_ports.records import (
     ROUTER_INTERFACES,
     AddressPair,
     Json,
-    Port,
+    PortRecord,
 )
 from neutron_ovs_fix.commands.output.status import Failure
 
@@ -42,7 +42,7 @@ class Attachments:
         for subport in trunk["sub_ports"]:
             self._things[subport["port_id"]].add(SUBPORT)
 
-    def of(self, port: Port) -> tuple[str, ...]:
+    def of(self, port: PortRecord) -> tuple[str, ...]:
         return tuple(sorted(self._things.get(port.id, ())))
 
 
@@ -60,11 +60,11 @@ class Neutron:
         fields = ["id", "device_id", "device_owner", "network_id", *more]
         return self._api.listing("/ports", fields=fields, project_id=project_id)
 
-    def ports(self, ids: Sequence[str]) -> Iterator[Port]:
+    def ports(self, ids: Sequence[str]) -> Iterator[PortRecord]:
         """Those of the ports that still exist."""
         for start in range(0, len(ids), _IDS_PER_REQUEST):
             batch = ids[start : start + _IDS_PER_REQUEST]
-            yield from map(Port.parse, self._api.listing("/ports", id=batch))
+            yield from map(PortRecord.parse, self._api.listing("/ports", id=batch))
 
     def show(self, port_id: str) -> Json | None:
         found = self._api.find(path_of("ports", port_id))
@@ -124,7 +124,7 @@ class Neutron:
     def attachments(self) -> Attachments:
         return self._attachments(None, self._floating_ips())
 
-    def attachments_of(self, port: Port) -> tuple[str, ...]:
+    def attachments_of(self, port: PortRecord) -> tuple[str, ...]:
         found = self._attachments(port.project_id, self._floating_ips_near(port))
         return found.of(port)
 
@@ -148,7 +148,7 @@ class Neutron:
             return ()
         return self._api.listing("/floatingips", **query)
 
-    def _floating_ips_near(self, port: Port) -> Iterable[Json]:
+    def _floating_ips_near(self, port: PortRecord) -> Iterable[Json]:
         """All that can lead to the port, without a listing of the whole cloud's.
 
         They can be another project's. No filter finds those that forward to a port,
@@ -166,10 +166,10 @@ class Neutron:
         found = (item for query in queries for item in self._floating_ips(**query))
         return {item["id"]: item for item in found}.values()
 
-    def floating_ips_of(self, port: Port) -> list[Json]:
+    def floating_ips_of(self, port: PortRecord) -> list[Json]:
         return list(self._floating_ips(port_id=port.id))
 
-    def port_forwardings_of(self, port: Port) -> list[Json]:
+    def port_forwardings_of(self, port: PortRecord) -> list[Json]:
         """Each rule in full, with the ID and the address of its floating IP."""
         return [
             {
@@ -188,13 +188,13 @@ class Neutron:
         quota = self._api.get(path_of("quotas", project_id, "details"))["quota"]["port"]
         return int(quota["used"]), int(quota["limit"])
 
-    def delete(self, port: Port) -> None:
+    def delete(self, port: PortRecord) -> None:
         self._api.send("DELETE", f"/ports/{port.id}", headers=unchanged(port))
 
-    def delete_binding(self, port: Port, host: str) -> None:
+    def delete_binding(self, port: PortRecord, host: str) -> None:
         self._api.send("DELETE", path_of("ports", port.id, "bindings", host))
 
-    def detach(self, port: Port, more: Json) -> None:
+    def detach(self, port: PortRecord, more: Json) -> None:
         cleared: Json = {"device_id": "", "device_owner": "", **more}
         if self._admin:
             cleared["binding:host_id"] = None
@@ -207,5 +207,5 @@ def forwardings_path(floating_ip_id: str) -> str:
     return path_of("floatingips", floating_ip_id, "port_forwardings")
 
 
-def unchanged(port: Port) -> dict[str, str]:
+def unchanged(port: PortRecord) -> dict[str, str]:
     return {"If-Match": f"revision_number={port.revision}"}

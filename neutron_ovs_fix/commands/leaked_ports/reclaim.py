@@ -25,7 +25,7 @@ from neutron_ovs_fix.commands.leaked_ports.classifier import (
 from neutron_ovs_fix.commands.leaked_ports.holders import Holders
 from neutron_ovs_fix.commands.leaked_ports.neutron import FLOATING_IP, PORT_FORWARDING
 from neutron_ovs_fix.commands.leaked_ports.orphans import search
-from neutron_ovs_fix.commands.leaked_ports.records import Json, Port
+from neutron_ovs_fix.commands.leaked_ports.records import Json, PortRecord
 from neutron_ovs_fix.commands.output.progress import Progress
 from neutron_ovs_fix.commands.output.status import Failure
 
@@ -172,7 +172,7 @@ class Reclaimer:
         if port is None:
             return Result.GONE
         now = dataclasses.replace(
-            before, port=Port.parse(port), server=server, attachments=attachments
+            before, port=PortRecord.parse(port), server=server, attachments=attachments
         )
         if finding.kind is Kind.SERVER:
             again = classify(now, self.context)

@@ -64,7 +64,7 @@ def _time(text: str | None) -> datetime | None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Port:
+class PortRecord:
     id: str
     project_id: str
     network_id: str
@@ -87,7 +87,7 @@ class Port:
     vif_type: str
 
     @classmethod
-    def parse(cls, port: Json) -> Port:
+    def parse(cls, port: Json) -> PortRecord:
         marks = [words for key, words in _USER_MARKS.items() if port.get(key)]
         if not port["admin_state_up"]:
             marks.append("its admin state down")

@@ -18,7 +18,11 @@ from neutron_ovs_fix.commands.leaked_ports.classifier import (
     classify,
 )
 from neutron_ovs_fix.commands.leaked_ports.neutron import Attachments
-from neutron_ovs_fix.commands.leaked_ports.records import Port, Server, could_be_novas
+from neutron_ovs_fix.commands.leaked_ports.records import (
+    PortRecord,
+    Server,
+    could_be_novas,
+)
 from neutron_ovs_fix.commands.output.progress import Progress
 
 T = TypeVar("T")
@@ -52,7 +56,7 @@ class _Facts:
         #: Server -> (port, network) of each of its compute:* ports.
         self._attached: dict[str, list[tuple[str, str]]] = {}
         #: The suspects in full, and those of their servers that Nova knows.
-        self._ports: list[Port] = []
+        self._ports: list[PortRecord] = []
         self._servers: dict[str, Server] = {}
         self._attachments = Attachments()
 

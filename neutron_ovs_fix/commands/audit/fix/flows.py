@@ -14,14 +14,14 @@ _DURATION = re.compile(r"duration=([\d.]+)s")
 class Installed(NamedTuple):
     #: As `ovs-ofctl dump-flows` prints it, and `add-flows` reads it.
     line: str
-    flow: parser.Flow
+    flow: parser.DumpedFlow
     #: Seconds since it was last written, or restored.
     age: float
 
     @property
     def exact_match(self) -> str:
-        flow = self.flow
-        return f"cookie={flow.cookie:#x}/-1,table={flow.table},{flow.match}"
+        """For `ovs-ofctl --strict del-flows`, which takes no verb."""
+        return self.flow.as_flow().delete_line().partition(" ")[2]
 
 
 class Flows:

@@ -29,7 +29,7 @@ class Section(NamedTuple):
     line: int
     #: The bridge, if a command above the flows named it.
     bridge: str | None
-    flows: list[parser.Flow]
+    flows: list[parser.DumpedFlow]
     has_header: bool
 
 

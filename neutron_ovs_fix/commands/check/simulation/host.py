@@ -19,7 +19,7 @@ from neutron_ovs_fix.commands.check.simulation.ovsdb import Ovsdb
 from neutron_ovs_fix.commands.check.simulation.rows import Row
 from neutron_ovs_fix.commands.check.simulation.server import Server
 from neutron_ovs_fix.commands.check.simulation.tasks import Tasks
-from neutron_ovs_fix.commands.check.simulation.verdict import Verdict
+from neutron_ovs_fix.commands.check.simulation.verdict import Judgement
 
 #: An agent that needs this many iterations for a second to pass never sleeps.
 _SPINNING = 200
@@ -168,8 +168,8 @@ class Host(contextlib.ExitStack):
 
     # The verdict
 
-    def verdict(self) -> Verdict:
-        return Verdict(self)
+    def verdict(self) -> Judgement:
+        return Judgement(self)
 
     def dark(self) -> set[str]:
         return self.verdict().dark()

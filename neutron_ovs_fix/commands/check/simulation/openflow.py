@@ -36,7 +36,7 @@ _SETS_VLAN = re.compile(r"set_field:(\d+)->vlan_vid")
 _OS_KEN_NAMES = {ofctl: os_ken for os_ken, ofctl in _OFCTL_NAMES.items()}
 
 
-class Flow(NamedTuple):
+class Entry(NamedTuple):
     cookie: int
     #: In the words of ovs-ofctl.
     actions: str
@@ -48,7 +48,7 @@ class Flow(NamedTuple):
 
 class FlowTable:
     def __init__(self) -> None:
-        self.flows: dict[Key, Flow] = {}
+        self.flows: dict[Key, Entry] = {}
         #: Writes for ofport -1 or []. On real OVS one can block the agent for minutes.
         self.bad_writes: list[str] = []
         #: ovs-ofctl adds none of a bundle's flows if their text has one of these words.
@@ -67,7 +67,7 @@ class FlowTable:
         self.flows.clear()
         self.restarts += 1
 
-    def find(self, **fields: Any) -> list[Flow]:
+    def find(self, **fields: Any) -> list[Entry]:
         """The flows that match at least these fields."""
         wanted = {(name, str(value)) for name, value in fields.items()}
         return [flow for key, flow in self.flows.items() if wanted <= key]
@@ -112,7 +112,7 @@ class FlowTable:
         if self._refuses(fields):
             return
         if verb == "add":
-            self._add({"table": "0", **fields}, Flow(cookie, actions))
+            self._add({"table": "0", **fields}, Entry(cookie, actions))
             return
         for key in self._select(fields, cookie, mask, verb.endswith("_strict")):
             self.changes += 1
@@ -154,7 +154,7 @@ class FlowTable:
         if message.command == protocol.OFPFC_ADD:
             self._add(
                 fields,
-                Flow(message.cookie, wording.instructions(message.instructions)),
+                Entry(message.cookie, wording.instructions(message.instructions)),
             )
             return
         strict = message.command == protocol.OFPFC_DELETE_STRICT
@@ -202,7 +202,7 @@ class FlowTable:
             self.bad_writes.append(str(fields))
         return bad
 
-    def _add(self, fields: dict[str, str], flow: Flow) -> None:
+    def _add(self, fields: dict[str, str], flow: Entry) -> None:
         """A flow replaces one with the same key, whatever that one's cookie."""
         self.changes += 1
         self.flows[frozenset({"priority": "32768", **fields}.items())] = flow

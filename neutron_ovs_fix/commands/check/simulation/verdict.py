@@ -16,7 +16,7 @@ _FIREWALL_ENTRY = 60
 _FROM_VXLAN, _FLOOD = 4, 22
 
 
-class Verdict:
+class Judgement:
     """The host at one moment. Make a new one after any change."""
 
     def __init__(self, host: Models) -> None:

@@ -13,7 +13,7 @@ from neutron_ovs_fix.commands.leaked_ports.orphans.devices import (
     dhcp_key,
 )
 from neutron_ovs_fix.commands.leaked_ports.orphans.octavia import Octavia
-from neutron_ovs_fix.commands.leaked_ports.records import Json, Port, Server
+from neutron_ovs_fix.commands.leaked_ports.records import Json, PortRecord, Server
 from neutron_ovs_fix.commands.output.status import Failure
 
 _OCTAVIAS = (Type.LOAD_BALANCER, Type.AMPHORA)
@@ -54,7 +54,7 @@ class Owners:
             self.met_down_cell |= server.in_down_cell if server else self._cell_down
         return self._servers[server_id]
 
-    def of(self, port: Port) -> Use:
+    def of(self, port: PortRecord) -> Use:
         """What is using the port, of all that this command knows how to ask."""
         use = self._by_its_device(port)
         if use.possible or port.device_owner.startswith("network:"):
@@ -64,7 +64,7 @@ class Owners:
             return Use(True, f"The load balancer {user} has its address on it.")
         return use
 
-    def _by_its_device(self, port: Port) -> Use:
+    def _by_its_device(self, port: PortRecord) -> Use:
         device = device_of(port.device_id, port.device_owner, port.name)
         if device and device.type is Type.SERVER:
             return self._by_its_server(port)
@@ -86,7 +86,7 @@ class Owners:
         # With its agent gone, nobody reports the port down, so ACTIVE means little.
         return Use(False, f"Neutron no longer has its {name}.")
 
-    def _by_its_server(self, port: Port) -> Use:
+    def _by_its_server(self, port: PortRecord) -> Use:
         server = self.server(port.device_id)
         if server is None and self._cell_down:
             return Use(True, "Its server may be in the cell that does not answer.")
@@ -139,7 +139,7 @@ class Owners:
         return self._octavia
 
 
-def _unless_active(port: Port, words: str) -> Use:
+def _unless_active(port: PortRecord, words: str) -> Use:
     if port.status == "ACTIVE":
         return Use(True, f"{words} But something has plugged it in, and may use it.")
     return Use(False, words)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from neutron_ovs_fix.commands.api.service import path_of
 from neutron_ovs_fix.commands.leaked_ports import unbinding
 from neutron_ovs_fix.commands.leaked_ports.neutron import unchanged
-from neutron_ovs_fix.commands.leaked_ports.records import Json, Port
+from neutron_ovs_fix.commands.leaked_ports.records import Json, PortRecord
 from neutron_ovs_fix.commands.leaked_ports.restore import fields
 from neutron_ovs_fix.commands.leaked_ports.restore.editor import Editor
 from neutron_ovs_fix.commands.leaked_ports.restore.outcome import CHANGED_SINCE, Refusal
 
 
 def undo_detach(editor: Editor, port: Json) -> None:
-    old, now = editor.outcome.entry.port, Port.parse(port)
+    old, now = editor.outcome.entry.port, PortRecord.parse(port)
     if (now.device_id, now.device_owner) != (old.device_id, old.device_owner):
         if now.device_id or now.device_owner:
             raise Refusal(f"It is now in use by {now.device_id or now.device_owner}.")

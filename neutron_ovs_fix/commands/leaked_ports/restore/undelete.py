@@ -5,7 +5,7 @@ from __future__ import annotations
 import netaddr
 
 from neutron_ovs_fix.commands.api.service import path_of
-from neutron_ovs_fix.commands.leaked_ports.records import Json, Port, parse_mac
+from neutron_ovs_fix.commands.leaked_ports.records import Json, PortRecord, parse_mac
 from neutron_ovs_fix.commands.leaked_ports.restore import fields, floating
 from neutron_ovs_fix.commands.leaked_ports.restore.editor import Editor
 from neutron_ovs_fix.commands.leaked_ports.restore.outcome import CHANGED_SINCE, Refusal
@@ -76,7 +76,7 @@ class Undelete:
         # An older Neutron stores and compares a MAC as it was spelt.
         spellings = sorted({self._wanted["mac_address"], str(self._mac)})
         for port in self._ports(mac_address=spellings):
-            now = Port.parse(port)
+            now = PortRecord.parse(port)
             is_ours = now.project_id == self._entry.port.project_id and all(
                 address in now.addresses for address in self._addresses
             )

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from neutron_ovs_fix.commands.audit import findings, judge, parser, saved
-from neutron_ovs_fix.commands.audit.cloud import Answer, Port
+from neutron_ovs_fix.commands.audit.cloud import Answer, CloudPort
 from neutron_ovs_fix.commands.audit.survey import survey
 
 DUMPS = Path(__file__).with_name("dumps")
@@ -85,7 +85,7 @@ def answer_for(snapshot, row=None, **fields):
     found, ports = survey(snapshot), {}
     for each in filter(lambda each: each.port_id, snapshot.interfaces):
         seat = found.wiring.seat_of(each)
-        ports[each.name] = Port(
+        ports[each.name] = CloudPort(
             *(each.port_id, each.mac, (), frozenset(seat.permitted) - {each.mac}),
             *("ACTIVE", each.is_open, bool(seat.permitted), "compute:nova"),
             *(f"server of {each.name}", "project", "here", "ovs", ""),

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from neutron_ovs_fix.commands.audit import parser
+from neutron_ovs_fix.openflow.flow import read_flow
 from tests.unit.commands.audit.hosts import BR_INT, BR_TUN, DUMPS, LEAKING, SPELLINGS
 
 
@@ -32,6 +33,14 @@ def test_a_flow_reads_back_as_it_prints():
         assert parser.parse(str(flow)) == flow._replace(cookie=0, expires=False)
 
 
+def test_the_audit_and_the_agent_read_a_line_as_the_same_flow():
+    dump = lines(LEAKING / BR_INT)
+    assert dump
+    for line in dump:
+        no_stats = re.sub(r"(duration|n_packets|n_bytes|\w+_age)=\S+", "", line)
+        assert parser.parse(line).as_flow() == read_flow(no_stats)
+
+
 def test_the_firewall_s_way_in():
     line = next(t for t in lines(LEAKING / BR_INT) if "=60," in t and "dl_dst" in t)
     pattern = r"dl_vlan=(\d+),dl_dst=(\S+) actions=load:(\w+)->.*?load:(\w+)->"
@@ -59,6 +68,8 @@ def test_what_learn_would_write_is_not_the_flow_s_own():
         ("vlan_tci=0x0000/0x1fff", "vlan", None),
         ("vlan_tci=0x1000/0x1000", "vlan", None),
         ("dl_dst=01:00:00:00:00:00/01:00:00:00:00:00", "destination_mac", None),
+        ("table_id=71, priority=5", "table", 71),
+        ("priority=5,igmp", "match", "priority=5,ip,nw_proto=2"),
         ("hard_timeout=300, send_flow_rem a_new_field=1", "match", "a_new_field=1"),
     ],
 )

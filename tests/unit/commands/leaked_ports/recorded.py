@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from neutron_ovs_fix.commands.leaked_ports.records import Port, Server
+from neutron_ovs_fix.commands.leaked_ports.records import PortRecord, Server
 
 ANSWERS = json.loads(Path(__file__).with_suffix(".json").read_text())
 
@@ -19,7 +19,7 @@ def port_json(name="leaked port", /, **changes):
 
 
 def port(name="leaked port", /, **changes):
-    return Port.parse(port_json(name, **changes))
+    return PortRecord.parse(port_json(name, **changes))
 
 
 def server(name="deleted server", /, **changes):

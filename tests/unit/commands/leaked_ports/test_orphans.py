@@ -12,7 +12,7 @@ from neutron_ovs_fix.commands.leaked_ports.neutron import Attachments, Neutron
 from neutron_ovs_fix.commands.leaked_ports.nova import Nova
 from neutron_ovs_fix.commands.leaked_ports.orphans.search import search
 from neutron_ovs_fix.commands.leaked_ports.reclaim import Reclaimer
-from neutron_ovs_fix.commands.leaked_ports.records import Migration, Port
+from neutron_ovs_fix.commands.leaked_ports.records import Migration, PortRecord
 from neutron_ovs_fix.commands.output.status import Failure
 from tests.unit.commands.leaked_ports.recorded import port_json, server
 
@@ -32,7 +32,7 @@ def cloud():
     port = port_json("attached port")
     cloud.neutron.extensions = {"binding-extended", "revision-if-match"}
     cloud.neutron.outlines.return_value = [port]
-    cloud.neutron.ports.return_value = [Port.parse(port)]
+    cloud.neutron.ports.return_value = [PortRecord.parse(port)]
     cloud.neutron.attachments.return_value = Attachments()
     cloud.neutron.address_pairs.return_value = []
     cloud.neutron.bindings.return_value = [
@@ -107,7 +107,7 @@ def test_a_binding_stays_where_the_guest_may_be(change, cloud):
 
 def test_a_migration_that_has_just_ended_is_recent(cloud):
     now = datetime.now(timezone.utc)
-    age = now - Port.parse(port_json()).updated - timedelta(minutes=1)
+    age = now - PortRecord.parse(port_json()).updated - timedelta(minutes=1)
     assert look(cloud, min_age=age).findings[0].verdict is Verdict.REVIEW
     cloud.nova.migrations.return_value.append(Migration("completed", now))
     assert look(cloud, min_age=age).findings[0].verdict is Verdict.RECENT
