@@ -18,9 +18,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from neutron_ovs_fix.commands.audit import parser as flow_parser
-from neutron_ovs_fix.commands.audit.text.dumps import MAX_BYTES, Dumps
-from neutron_ovs_fix.commands.audit.text.stream import read_into
+from neutron_ovs_fix.commands.audit.model import parser as flow_parser
+from neutron_ovs_fix.commands.audit.read.text.dumps import MAX_BYTES, Dumps
+from neutron_ovs_fix.commands.audit.read.text.stream import read_into
 from tests.benchmark.awkward import SHAPES
 
 TOP = Path(__file__).parents[2]

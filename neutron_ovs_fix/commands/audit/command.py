@@ -8,23 +8,24 @@ import time
 from pathlib import Path
 from typing import Any, Container, Hashable, Iterator, Sequence
 
-from neutron_ovs_fix.commands.audit import looks, table
-from neutron_ovs_fix.commands.audit.findings import Finding
+from neutron_ovs_fix.commands.audit import snapshots
+from neutron_ovs_fix.commands.audit.faults.findings import Finding
+from neutron_ovs_fix.commands.audit.faults.survey import Survey
 from neutron_ovs_fix.commands.audit.fix.fixer import Fixer
-from neutron_ovs_fix.commands.audit.survey import Survey
-from neutron_ovs_fix.commands.audit.table import COLUMNS, LONG_COLUMNS
-from neutron_ovs_fix.commands.audit.tally import Tally, run_gauges
+from neutron_ovs_fix.commands.audit.report import table
+from neutron_ovs_fix.commands.audit.report.table import COLUMNS, LONG_COLUMNS
+from neutron_ovs_fix.commands.audit.report.tally import Tally, run_gauges
 from neutron_ovs_fix.commands.output import arguments, metrics
 from neutron_ovs_fix.commands.output.progress import progress_line
 from neutron_ovs_fix.commands.output.report import Report
 from neutron_ovs_fix.commands.output.status import Failure, Status
 
-__all__ = ["COLUMNS", "LONG_COLUMNS", "POLLS_BETWEEN_LOOKS", "Audit"]
+__all__ = ["COLUMNS", "LONG_COLUMNS", "POLLS_BETWEEN_SNAPSHOTS", "Audit"]
 
 LOG = logging.getLogger(__name__)
 
 #: Time for an agent to notice a change and to act on it.
-POLLS_BETWEEN_LOOKS = 5
+POLLS_BETWEEN_SNAPSHOTS = 5
 _BACKUPS = "/var/lib/neutron-ovs-fix/removed"
 
 
@@ -37,8 +38,8 @@ class Audit(Report):
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = super().get_parser(prog_name)
-        wait = f"{POLLS_BETWEEN_LOOKS} of the agent's polling intervals"
-        looks.add_options(parser, getattr(self.app, "arguments", ()), wait)
+        wait = f"{POLLS_BETWEEN_SNAPSHOTS} of the agent's polling intervals"
+        snapshots.add_options(parser, getattr(self.app, "arguments", ()), wait)
         _add_options(parser)
         return parser
 
@@ -68,7 +69,7 @@ class Audit(Report):
             raise Failure("--dry-run shows what --fix would remove. Give both.")
         talkative = self.app.options.verbose_level == 1
         with progress_line(self.app.stderr, talkative) as progress:
-            self._looks = looks.Looks(parsed_args, progress)
+            self._snapshots = snapshots.Snapshots(parsed_args, progress)
             if parsed_args.dumps:
                 self._audit_dumps()
             else:
@@ -88,13 +89,13 @@ class Audit(Report):
 
     def _audit_dumps(self) -> None:
         notes, failure = [], None
-        for host, survey in self._looks.at_dumps():
+        for host, survey in self._snapshots.of_dumps():
             if isinstance(survey, Failure):
                 failure = survey
                 self._tally.add_doubtful(host)
                 notes.append((host, logging.ERROR, str(survey)))
                 continue
-            found = self._looks.surveyor.findings(survey)
+            found = self._snapshots.surveyor.findings(survey)
             self._list(host, found)
             self._count(host, survey, found)
             notes += [(host, *note) for note in _notes(survey, found)]
@@ -106,22 +107,23 @@ class Audit(Report):
             self._notes.append((level, f"{host}: {note}" if several else note))
         if self._rows:
             once = (
-                "Dumps are one look: a port that came or went meanwhile may be listed."
+                "Dumps are one snapshot: a port that came or went meanwhile"
+                " may be listed."
             )
             self._notes.append((logging.INFO, once))
         if several:
             self._notes.append((logging.INFO, self._tally.summary()))
 
     def _audit_this_host(self) -> None:
-        switch, surveyor = self._looks.switch(), self._looks.surveyor
-        survey = self._looks.at(switch)
+        switch, surveyor = self._snapshots.switch(), self._snapshots.surveyor
+        survey = self._snapshots.of(switch)
         first_seen = time.monotonic()
         if survey:
             wait = self._args.wait
             if wait is None:
-                wait = POLLS_BETWEEN_LOOKS * max(switch.polling_interval, 1)
-            self._looks.pause(wait)
-            survey = self._looks.at(switch).also_in(survey)
+                wait = POLLS_BETWEEN_SNAPSHOTS * max(switch.polling_interval, 1)
+            self._snapshots.pause(wait)
+            survey = self._snapshots.of(switch).also_in(survey)
         remaining = found = surveyor.findings(survey)
         self._notes += _notes(survey, found)
         if self._args.fix:
@@ -137,7 +139,7 @@ class Audit(Report):
             self._tally.removed = fixer.removed
             fixer.remove(plan, survey)
             if plan:
-                survey = self._looks.at(switch).also_in(survey)
+                survey = self._snapshots.of(switch).also_in(survey)
                 remaining = surveyor.findings(survey)
                 self._notes += _doubts(survey)
                 self._notes.append((logging.INFO, f"Findings left: {len(remaining)}."))

@@ -6,13 +6,23 @@ import enum
 import shlex
 from typing import Iterator, NamedTuple
 
-from neutron_ovs_fix.commands.audit import addresses, bindings, findings, health
-from neutron_ovs_fix.commands.audit import wiring as step
-from neutron_ovs_fix.commands.audit.cloud import PLUGGED
-from neutron_ovs_fix.commands.audit.parser import DumpedFlow
-from neutron_ovs_fix.commands.audit.problems import RESTART, REWIRE, NotChecked, Problem
-from neutron_ovs_fix.commands.audit.snapshot import TRUNK_BRIDGE, TUNNELS, Interface
-from neutron_ovs_fix.commands.audit.survey import NO_BINDINGS, Survey
+from neutron_ovs_fix.commands.audit.faults import bindings, findings, health
+from neutron_ovs_fix.commands.audit.faults.problems import (
+    RESTART,
+    REWIRE,
+    NotChecked,
+    Problem,
+)
+from neutron_ovs_fix.commands.audit.faults.survey import NO_BINDINGS, Survey
+from neutron_ovs_fix.commands.audit.model import addresses
+from neutron_ovs_fix.commands.audit.model import wiring as step
+from neutron_ovs_fix.commands.audit.model.parser import DumpedFlow
+from neutron_ovs_fix.commands.audit.model.snapshot import (
+    TRUNK_BRIDGE,
+    TUNNELS,
+    Interface,
+)
+from neutron_ovs_fix.commands.audit.read.cloud import PLUGGED
 from neutron_ovs_fix.commands.diagnose.target import Target
 
 _REPLUG = "hard-reboot its server, or restart the service that owns it"
@@ -269,7 +279,7 @@ class Checks:
                 yield flow
 
     def _rules(self, row: Interface) -> Conclusion:
-        steps, port = self._wiring.seat_of(row).steps, self._target.port
+        steps, port = self._wiring.flows_at(row).steps, self._target.port
         if not steps & step.FILTERED:
             return _ok("It has no port security, and passes unfiltered.")
         allowed = {

@@ -6,9 +6,9 @@ import argparse
 import logging
 from typing import Any, Iterator, NamedTuple, Sequence
 
-from neutron_ovs_fix.commands.audit import looks
-from neutron_ovs_fix.commands.audit.survey import Survey
-from neutron_ovs_fix.commands.audit.tally import run_gauges
+from neutron_ovs_fix.commands.audit import snapshots
+from neutron_ovs_fix.commands.audit.faults.survey import Survey
+from neutron_ovs_fix.commands.audit.report.tally import run_gauges
 from neutron_ovs_fix.commands.diagnose import checks
 from neutron_ovs_fix.commands.diagnose.target import Query, Target
 from neutron_ovs_fix.commands.output import arguments, metrics
@@ -48,7 +48,9 @@ class Diagnose(Report):
             help="its ID or the first 8 characters of that, its interface, its MAC or"
             " its address",
         )
-        looks.add_options(parser, getattr(self.app, "arguments", ()), "look once")
+        snapshots.add_options(
+            parser, getattr(self.app, "arguments", ()), "take only one"
+        )
         parser.add_argument(
             "--long", action="store_true", help="also list the flows of the port"
         )
@@ -74,7 +76,7 @@ class Diagnose(Report):
     ) -> tuple[Sequence[str], list[Sequence[Any]]]:
         talkative = self.app.options.verbose_level == 1
         with progress_line(self.app.stderr, talkative) as progress:
-            self._looks = looks.Looks(parsed_args, progress)
+            self._snapshots = snapshots.Snapshots(parsed_args, progress)
             found = list(self._in_dumps()) if parsed_args.dumps else [self._here()]
         shown = [diagnosis for diagnosis in found if diagnosis.has_a_row]
         if not shown and (len(found) != 1 or self._doubts):
@@ -94,15 +96,15 @@ class Diagnose(Report):
         return ("Host", *COLUMNS), [(d.host, *row) for d in shown for row in d.rows]
 
     def _here(self) -> Diagnosis:
-        switch = self._looks.switch()
-        found = self._diagnose(switch.host, self._looks.at(switch))
+        switch = self._snapshots.switch()
+        found = self._diagnose(switch.host, self._snapshots.of(switch))
         if found.status is Status.FOUND and self._args.wait:
-            self._looks.pause(self._args.wait)
-            return self._diagnose(switch.host, self._looks.at(switch))
+            self._snapshots.pause(self._args.wait)
+            return self._diagnose(switch.host, self._snapshots.of(switch))
         return found
 
     def _in_dumps(self) -> Iterator[Diagnosis]:
-        for host, survey in self._looks.at_dumps():
+        for host, survey in self._snapshots.of_dumps():
             if isinstance(survey, Failure):
                 self._doubts.append(f"{host}: {survey}")
             else:
@@ -110,7 +112,7 @@ class Diagnose(Report):
             del survey
 
     def _diagnose(self, host: str, survey: Survey) -> Diagnosis:
-        target = self._query.find(survey, self._looks.surveyor.cloud)
+        target = self._query.find(survey, self._snapshots.surveyor.cloud)
         doubts = survey.snapshot.damage
         bridge = survey.snapshot.integration_bridge
         has_a_row = any(

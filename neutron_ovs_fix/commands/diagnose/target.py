@@ -7,11 +7,11 @@ import ipaddress
 import re
 from typing import NamedTuple
 
-from neutron_ovs_fix.commands.audit import addresses
-from neutron_ovs_fix.commands.audit.cloud import Cloud, CloudPort
-from neutron_ovs_fix.commands.audit.snapshot import Interface, start_of_id
-from neutron_ovs_fix.commands.audit.survey import Survey
-from neutron_ovs_fix.commands.audit.text.cells import UUID
+from neutron_ovs_fix.commands.audit.faults.survey import Survey
+from neutron_ovs_fix.commands.audit.model import addresses
+from neutron_ovs_fix.commands.audit.model.snapshot import Interface, start_of_id
+from neutron_ovs_fix.commands.audit.read.cloud import Cloud, CloudPort
+from neutron_ovs_fix.commands.audit.read.text.cells import UUID
 from neutron_ovs_fix.commands.output.status import Failure
 
 #: Each spelling that Neutron takes has hex digits and one kind of separator.
@@ -80,7 +80,7 @@ class Query:
         if row.has_ids:
             return row.mac in macs
         is_wired = survey.wiring.wired.get(row.ofport or -1) == row
-        return is_wired and not macs.isdisjoint(survey.wiring.seat_of(row).by_mac)
+        return is_wired and not macs.isdisjoint(survey.wiring.flows_at(row).by_mac)
 
     def _fits(self, port: CloudPort | None) -> bool:
         if not port:
@@ -110,7 +110,7 @@ def _with_a_pair(macs: set[str | None], survey: Survey) -> list[Interface]:
     wiring = survey.wiring
     macs = macs - {stale.claim.mac for stale in survey.leftovers.flows}
     return [
-        row for row in wiring.wired.values() if macs & wiring.seat_of(row).permitted
+        row for row in wiring.wired.values() if macs & wiring.flows_at(row).permitted
     ]
 
 

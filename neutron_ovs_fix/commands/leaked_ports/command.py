@@ -13,8 +13,8 @@ from typing import Sequence
 from neutron_ovs_fix.commands.leaked_ports import (
     absence,
     access,
+    errors,
     journal,
-    mishaps,
     reclaim,
 )
 from neutron_ovs_fix.commands.leaked_ports.classifier import Consent, Finding, Kind
@@ -104,7 +104,7 @@ class LeakedPorts(Report):
                     args.include_compute_ports,
                     functools.partial(absence.explain, cloud, found),
                 )
-                self._after_rows.enter_context(mishaps.signals_after_report())
+                self._after_rows.enter_context(errors.signals_after_report())
                 reclaimer.run(chosen, progress)
 
         summary = self._summary = Summary(found, reclaimer.results, reclaimer.errors)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Callable, Sequence
 
 from neutron_ovs_fix.commands.api.service import BUSY, RETRIES, HttpError
-from neutron_ovs_fix.commands.leaked_ports import journal, mishaps, unbinding
+from neutron_ovs_fix.commands.leaked_ports import errors, journal, unbinding
 from neutron_ovs_fix.commands.leaked_ports.access import Cloud
 from neutron_ovs_fix.commands.leaked_ports.classifier import (
     Consent,
@@ -102,9 +102,9 @@ class Reclaimer:
             try:
                 progress(f"Reclaiming port {number:,} of {len(chosen):,}")
                 self.results[port_id] = self._reclaim(finding)
-            except mishaps.ANY as error:
+            except errors.ANY as error:
                 self.results[port_id] = Result.FAILED
-                self.errors.append(mishaps.describe(error, f"port {port_id}"))
+                self.errors.append(errors.describe(error, f"port {port_id}"))
                 # A refusal is about one port. After anything else, the port's fate
                 # is unknown or the next would fail too.
                 if not (isinstance(error, HttpError) and error.status in (403, 409)):

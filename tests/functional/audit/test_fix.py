@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from neutron_ovs_fix.commands.audit.fix.rows import TABLES, Rows
-from neutron_ovs_fix.commands.audit.live import Switch
+from neutron_ovs_fix.commands.audit.read.live import Switch
 from tests.sandbox.audit import (
     audit,
     backup_of,
@@ -177,7 +177,7 @@ def test_a_guest_that_returns_between_the_looks_keeps_its_flows(trial):
     leave_unseen(trial, guest)
     options = "--fix", "--backup-dir", trial.host.home / "removed", "--verbose"
     with subprocess.Popen(**command(trial.host, "--wait", 2, *options)) as process:
-        next(line for line in process.stderr if "Looking again" in line)
+        next(line for line in process.stderr if "Next snapshot" in line)
         process.send_signal(signal.SIGSTOP)
         try:
             guest.plug(number)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from neutron_ovs_fix.commands.audit import saved
+from neutron_ovs_fix.commands.audit.read import saved
 from tests.unit.commands.audit.hosts import audited
 from tests.unit.commands.audit.test_saved import in_a_mail, in_a_terminal
 

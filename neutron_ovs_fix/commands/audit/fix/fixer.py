@@ -17,18 +17,18 @@ from typing import (
     TypeVar,
 )
 
-from neutron_ovs_fix.commands.audit.cloud import Cloud
-from neutron_ovs_fix.commands.audit.findings import Finding
-from neutron_ovs_fix.commands.audit.fix import backup, caution
+from neutron_ovs_fix.commands.audit.faults.findings import Finding
+from neutron_ovs_fix.commands.audit.faults.judge import StaleFlow
+from neutron_ovs_fix.commands.audit.faults.problems import Problem
+from neutron_ovs_fix.commands.audit.faults.survey import Survey
+from neutron_ovs_fix.commands.audit.fix import backup, safety
 from neutron_ovs_fix.commands.audit.fix.flows import Flows, Installed
 from neutron_ovs_fix.commands.audit.fix.rows import TABLES, Removal, Rows
-from neutron_ovs_fix.commands.audit.judge import StaleFlow
-from neutron_ovs_fix.commands.audit.problems import Problem
-from neutron_ovs_fix.commands.audit.snapshot import Interface
-from neutron_ovs_fix.commands.audit.survey import Survey
+from neutron_ovs_fix.commands.audit.model.snapshot import Interface
+from neutron_ovs_fix.commands.audit.read.cloud import Cloud
 
 if TYPE_CHECKING:
-    from neutron_ovs_fix.commands.audit.live import Switch
+    from neutron_ovs_fix.commands.audit.read.live import Switch
 
 Item = TypeVar("Item")
 
@@ -36,7 +36,7 @@ Item = TypeVar("Item")
 _ROWS_AT_ONCE = 50
 #: Few enough to be gone before an agent has wired a port that arrives meanwhile.
 _FLOWS_AT_ONCE = 100
-_CHANGED = "they have changed since the first look"
+_CHANGED = "they have changed since the first snapshot"
 _COUNTS = "flows: {}. QoS rows: {}. Ports' rows: {}."
 
 
@@ -74,7 +74,7 @@ class Fixer:
     ) -> Plan:
         """What to remove for up to `limit` findings. It changes nothing.
 
-        `survey` is what two looks agree on, and the first of them ended at the
+        `survey` is what two snapshots agree on, and the first of them ended at the
         monotonic time `first_seen`.
         """
         if survey.snapshot.damage:
@@ -87,7 +87,7 @@ class Fixer:
         flows = Flows()
         for bridge in {stale.bridge for stale in survey.leftovers.flows}:
             flows.read(bridge, self._switch.flow_lines(bridge))
-        kept = caution.Caution(survey, doomed).kept
+        kept = safety.Safety(survey, doomed).kept
 
         plans = []
         for finding in found:
@@ -95,7 +95,7 @@ class Fixer:
             if row and row.uuid in doomed:
                 plan.rows.extend(filter(None, [rows.of_interface(row)]))
             if row and row.ofport == -1 and row.uuid not in doomed and finding.rows:
-                self._kept["QoS rows", caution.MAY_RETURN] += len(finding.rows)
+                self._kept["QoS rows", safety.MAY_RETURN] += len(finding.rows)
             else:
                 plan.rows.extend(filter(None, map(rows.of_qos, finding.rows)))
             for stale in finding.flows:
@@ -170,7 +170,7 @@ class Fixer:
             return
         gone = {removal.uuid for removal in plan.rows}
         expected = [row for row in judged if row.uuid not in gone]
-        arrivals = caution.Arrivals(expected, self._switch.interfaces())
+        arrivals = safety.Arrivals(expected, self._switch.interfaces())
         ordered = sorted(plan.flows, key=lambda flow: flow[0].bridge)
         for bridge, flows in itertools.groupby(ordered, lambda flow: flow[0].bridge):
             for batch in _batches(list(flows), _FLOWS_AT_ONCE):
@@ -179,7 +179,7 @@ class Fixer:
                     self._kept["flows", _CHANGED] += len(batch) - len(safe)
                 self._switch.delete_flows(bridge, [f.exact_match for _stale, f in safe])
                 self.removed["flow"] += len(safe)
-                arrivals = caution.Arrivals(expected, self._switch.interfaces())
+                arrivals = safety.Arrivals(expected, self._switch.interfaces())
                 late = {
                     r.name for stale, _ in safe for r in arrivals.concerned_by(stale)
                 }

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Hashable, Iterable, NamedTuple
 
-from neutron_ovs_fix.commands.audit import parser
-from neutron_ovs_fix.commands.audit.judge import StaleFlow
+from neutron_ovs_fix.commands.audit.faults.judge import StaleFlow
+from neutron_ovs_fix.commands.audit.model import parser
 
 _DURATION = re.compile(r"duration=([\d.]+)s")
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any, Dict, NamedTuple
 
-from neutron_ovs_fix.commands.audit.judge import OrphanRow
-from neutron_ovs_fix.commands.audit.snapshot import Interface, Row, Tables
-from neutron_ovs_fix.commands.audit.text.cells import from_json
+from neutron_ovs_fix.commands.audit.faults.judge import OrphanRow
+from neutron_ovs_fix.commands.audit.model.snapshot import Interface, Row, Tables
+from neutron_ovs_fix.commands.audit.read.text.cells import from_json
 
 Operation = Dict[str, Any]
 

@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Sequence
 
-from neutron_ovs_fix.commands.leaked_ports import access, journal, mishaps
+from neutron_ovs_fix.commands.leaked_ports import access, errors, journal
 from neutron_ovs_fix.commands.leaked_ports.restore.outcome import Outcome, Result
 from neutron_ovs_fix.commands.leaked_ports.restore.restorer import Restorer
 from neutron_ovs_fix.commands.output.arguments import not_empty
@@ -61,7 +61,7 @@ class RestorePorts(Report):
         self._generate_columns_and_selector(args, COLUMNS)
         reading = _read(args)
         restorer = Restorer(self._login.connect_to_neutron(args), args.apply)
-        self._after_rows.enter_context(mishaps.signals_after_report())
+        self._after_rows.enter_context(errors.signals_after_report())
         talkative = self.app.options.verbose_level == 1
         with progress_line(self.app.stderr, talkative) as progress:
             outcomes = restorer.run(reading.entries, progress)

@@ -6,7 +6,7 @@ import dataclasses
 from typing import Sequence
 
 from neutron_ovs_fix.commands.api.service import Service
-from neutron_ovs_fix.commands.leaked_ports import journal, mishaps
+from neutron_ovs_fix.commands.leaked_ports import errors, journal
 from neutron_ovs_fix.commands.leaked_ports.restore import reattach
 from neutron_ovs_fix.commands.leaked_ports.restore.editor import Editor
 from neutron_ovs_fix.commands.leaked_ports.restore.outcome import (
@@ -42,9 +42,9 @@ class Restorer:
             except Refusal as refusal:
                 outcome.result = Result.REFUSED
                 outcome.remarks.append(str(refusal))
-            except mishaps.ANY as error:
+            except errors.ANY as error:
                 outcome.result = Result.FAILED
-                self.errors.append(mishaps.describe(error, f"port {port_id}"))
+                self.errors.append(errors.describe(error, f"port {port_id}"))
                 outcome.remarks.append(self.errors[-1])
                 break
         return outcomes

@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
-from neutron_ovs_fix.commands.audit import findings, judge, parser, saved
-from neutron_ovs_fix.commands.audit.cloud import Answer, CloudPort
-from neutron_ovs_fix.commands.audit.survey import survey
+from neutron_ovs_fix.commands.audit.faults import findings, judge
+from neutron_ovs_fix.commands.audit.faults.survey import survey
+from neutron_ovs_fix.commands.audit.model import parser
+from neutron_ovs_fix.commands.audit.read import saved
+from neutron_ovs_fix.commands.audit.read.cloud import Answer, CloudPort
 
 DUMPS = Path(__file__).with_name("dumps")
 LEAKING = DUMPS / "leaking"
@@ -84,10 +86,10 @@ def answer_for(snapshot, row=None, **fields):
     """What a cloud says that agrees with the switch, but for these fields of a port."""
     found, ports = survey(snapshot), {}
     for each in filter(lambda each: each.port_id, snapshot.interfaces):
-        seat = found.wiring.seat_of(each)
+        port_flows = found.wiring.flows_at(each)
         ports[each.name] = CloudPort(
-            *(each.port_id, each.mac, (), frozenset(seat.permitted) - {each.mac}),
-            *("ACTIVE", each.is_open, bool(seat.permitted), "compute:nova"),
+            *(each.port_id, each.mac, (), frozenset(port_flows.permitted) - {each.mac}),
+            *("ACTIVE", each.is_open, bool(port_flows.permitted), "compute:nova"),
             *(f"server of {each.name}", "project", "here", "ovs", ""),
         )
     if row:

@@ -1,13 +1,13 @@
 import pytest
 
-from neutron_ovs_fix.commands.audit.claims import (
+from neutron_ovs_fix.commands.audit.model.claims import (
     Claim,
     Role,
     claims,
     proven_cookies,
     roles,
 )
-from neutron_ovs_fix.commands.audit.parser import parse
+from neutron_ovs_fix.commands.audit.model.parser import parse
 from tests.unit.commands.audit.hosts import HEALTHY, read
 
 BRIDGES = {bridge.role: bridge.flows for bridge in read(HEALTHY[0]).bridges}

@@ -2,9 +2,9 @@
 
 import pytest
 
-from neutron_ovs_fix.commands.audit.cloud import Cloud
-from neutron_ovs_fix.commands.audit.snapshot import Placement
-from neutron_ovs_fix.commands.audit.survey import Surveyor
+from neutron_ovs_fix.commands.audit.faults.survey import Surveyor
+from neutron_ovs_fix.commands.audit.model.snapshot import Placement
+from neutron_ovs_fix.commands.audit.read.cloud import Cloud
 from tests.unit.commands.audit.hosts import HEALTHY, change_row, filtered_guest, read
 
 UNKNOWN_ID = "0b0b0b0b-0000-4000-8000-000000000000"

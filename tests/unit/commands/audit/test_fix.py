@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from neutron_ovs_fix.commands.audit import findings
+from neutron_ovs_fix.commands.audit.faults import findings
+from neutron_ovs_fix.commands.audit.faults.survey import survey
 from neutron_ovs_fix.commands.audit.fix.fixer import Fixer
-from neutron_ovs_fix.commands.audit.survey import survey
 from tests.unit.commands.audit.hosts import (
     BR_INT,
     FACTS,

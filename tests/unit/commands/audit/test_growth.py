@@ -10,8 +10,8 @@ from tests.benchmark.awkward import SHAPES
 
 READ = """
 import io, sys
-from neutron_ovs_fix.commands.audit.text.stream import read_into
-from neutron_ovs_fix.commands.audit.text.dumps import Dumps
+from neutron_ovs_fix.commands.audit.read.text.stream import read_into
+from neutron_ovs_fix.commands.audit.read.text.dumps import Dumps
 from tests.benchmark.awkward import SHAPES
 for name, shape in SHAPES.items():
     print(name, flush=True)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from neutron_ovs_fix.commands.audit.parser import parse
-from neutron_ovs_fix.commands.audit.problems import Severity
-from neutron_ovs_fix.commands.audit.survey import survey
+from neutron_ovs_fix.commands.audit.faults.problems import Severity
+from neutron_ovs_fix.commands.audit.faults.survey import survey
+from neutron_ovs_fix.commands.audit.model.parser import parse
 from neutron_ovs_fix.commands.output.status import Failure
 from tests.unit.commands.audit.hosts import (
     BR_INT,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from neutron_ovs_fix.commands.audit.judge import judge
-from neutron_ovs_fix.commands.audit.snapshot import QosRow
+from neutron_ovs_fix.commands.audit.faults.judge import judge
+from neutron_ovs_fix.commands.audit.model.snapshot import QosRow
 from tests.unit.commands.audit.hosts import (
     BR_INT,
     BR_PHYS,

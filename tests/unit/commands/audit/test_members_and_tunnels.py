@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 
-from neutron_ovs_fix.commands.audit import tunnels
-from neutron_ovs_fix.commands.audit.wiring import Wiring
+from neutron_ovs_fix.commands.audit.faults import tunnels
+from neutron_ovs_fix.commands.audit.model.wiring import Wiring
 from tests.unit.commands.audit.hosts import (
     HEALTHY,
     add_flow,

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from neutron_ovs_fix.commands.audit import parser
+from neutron_ovs_fix.commands.audit.model import parser
 from neutron_ovs_fix.openflow.flow import read_flow
 from tests.unit.commands.audit.hosts import BR_INT, BR_TUN, DUMPS, LEAKING, SPELLINGS
 

@@ -5,8 +5,8 @@ import uuid
 
 import pytest
 
-from neutron_ovs_fix.commands.audit import saved
-from neutron_ovs_fix.commands.audit.survey import survey
+from neutron_ovs_fix.commands.audit.faults.survey import survey
+from neutron_ovs_fix.commands.audit.read import saved
 from neutron_ovs_fix.commands.output.status import Failure
 from tests.unit.commands.audit.hosts import (
     BR_INT,

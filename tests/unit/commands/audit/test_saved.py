@@ -7,9 +7,9 @@ import textwrap
 
 import pytest
 
-from neutron_ovs_fix.commands.audit.survey import survey
-from neutron_ovs_fix.commands.audit.text import dumps, lines
-from neutron_ovs_fix.commands.audit.text.stream import read_into
+from neutron_ovs_fix.commands.audit.faults.survey import survey
+from neutron_ovs_fix.commands.audit.read.text import dumps, lines
+from neutron_ovs_fix.commands.audit.read.text.stream import read_into
 from neutron_ovs_fix.commands.output.status import Failure
 from tests.unit.commands.audit.hosts import (
     BR_INT,

@@ -9,9 +9,9 @@ import weakref
 
 import pytest
 
-from neutron_ovs_fix.commands.audit import saved, sources
-from neutron_ovs_fix.commands.audit.survey import survey
-from neutron_ovs_fix.commands.audit.text import dumps
+from neutron_ovs_fix.commands.audit.faults.survey import survey
+from neutron_ovs_fix.commands.audit.read import saved, sources
+from neutron_ovs_fix.commands.audit.read.text import dumps
 from neutron_ovs_fix.commands.output.status import Failure
 from tests.unit.commands.audit.hosts import (
     BR_INT,

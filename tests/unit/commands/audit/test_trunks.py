@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 
-from neutron_ovs_fix.commands.audit import trunks
-from neutron_ovs_fix.commands.audit.snapshot import Interface, Placement, Snapshot
+from neutron_ovs_fix.commands.audit.faults import trunks
+from neutron_ovs_fix.commands.audit.model.snapshot import Interface, Placement, Snapshot
 
 
 def row(name, bridge, kind="", peer="", ofport=1):

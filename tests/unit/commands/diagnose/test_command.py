@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import neutron_ovs_fix
-from neutron_ovs_fix.commands.audit.cloud import UnknownHost
-from neutron_ovs_fix.commands.audit.survey import Surveyor, survey
+from neutron_ovs_fix.commands.audit.faults.survey import Surveyor, survey
+from neutron_ovs_fix.commands.audit.read.cloud import UnknownHost
 from neutron_ovs_fix.commands.diagnose import checks
 from neutron_ovs_fix.commands.diagnose.target import Query
 from tests.unit.commands.audit.hosts import (

@@ -1,0 +1,1 @@
+"""A host as the audit sees it: its rows, its flows and whom each is for. Pure."""

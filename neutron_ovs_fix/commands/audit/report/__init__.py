@@ -1,0 +1,1 @@
+"""Findings as the report's rows, and as metrics."""
