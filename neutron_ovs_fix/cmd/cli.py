@@ -9,7 +9,7 @@ from typing import Sequence
 
 from cliff import app, commandmanager
 
-from neutron_ovs_fix.commands.output.status import Status
+from neutron_ovs_fix.commands.output.status import Status, missing_package
 from neutron_ovs_fix.commands.output.text import printable
 
 _PACKAGE = "neutron_ovs_fix.commands"
@@ -21,6 +21,8 @@ COMMANDS = {
     "leaked-ports": "leaked_ports.command:LeakedPorts",
     "restore-ports": "leaked_ports.restore.command:RestorePorts",
 }
+#: The packages that pip knows by another name than `import` does.
+_DISTRIBUTIONS = {"openstack": "openstacksdk"}
 
 
 def _version() -> str:
@@ -60,6 +62,14 @@ class App(app.App):
         # cliff exits 1 on an error. Here, 1 says that something was found.
         return int(Status.UNKNOWN) if result == 1 and not self._concluded else result
 
+    def run_subcommand(self, argv: list[str]) -> int:
+        # cliff reports what a command raises, but not what its loading does.
+        try:
+            return int(super().run_subcommand(argv))
+        except ImportError as error:
+            self.LOG.error("%s", _why_not_loaded(argv[0], error))
+            return int(Status.UNKNOWN)
+
     def clean_up(self, cmd: object, result: int, err: BaseException | None) -> None:
         self._concluded = err is None
 
@@ -74,6 +84,13 @@ class App(app.App):
 
     def interact(self) -> None:
         self.parser.error(f"choose a command: {', '.join(COMMANDS)}")
+
+
+def _why_not_loaded(command: str, error: ImportError) -> str:
+    name = error.name or ""
+    if isinstance(error, ModuleNotFoundError) and name.isidentifier():
+        return str(missing_package(_DISTRIBUTIONS.get(name, name), command))
+    return f"Cannot load {command}: {error}"
 
 
 def _command_first(argv: list[str]) -> list[str]:

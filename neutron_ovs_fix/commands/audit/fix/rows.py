@@ -9,7 +9,12 @@ from __future__ import annotations
 from typing import Any, Dict, NamedTuple
 
 from neutron_ovs_fix.commands.audit.faults.judge import OrphanRow
-from neutron_ovs_fix.commands.audit.model.snapshot import Interface, Row, Tables
+from neutron_ovs_fix.commands.audit.model.snapshot import (
+    DEAD_VLAN,
+    Interface,
+    Row,
+    Tables,
+)
 from neutron_ovs_fix.commands.audit.read.text.cells import from_json
 
 Operation = Dict[str, Any]
@@ -52,14 +57,17 @@ class Rows:
         row, bridge = self._rows[interface.uuid], self._parents[port["_uuid"][1]]
         if from_json(row["external_ids"]).get("iface-id") != interface.port_id:
             return None
-        tag = interface.place.tag or ["set", []]
+        vlans: dict[str, Any] = {"tag": interface.place.tag or ["set", []]}
+        if not interface.is_open and not from_json(port["tag"]):
+            # It is fenced as a trunk without a tag.
+            vlans = {"tag": ["set", []], "trunks": DEAD_VLAN}
         on_bridge = [["name", "==", bridge["name"]]]
         return Removal(
             "Interface",
             interface.uuid,
             [
                 _still("Interface", row, ofport=interface.ofport or ["set", []]),
-                _still("Port", port, tag=tag),
+                _still("Port", port, **vlans),
                 # The database drops a Port and an Interface that nothing refers to.
                 _mutate("Bridge", on_bridge, "ports", "delete", port["_uuid"]),
             ],

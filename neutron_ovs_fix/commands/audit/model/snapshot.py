@@ -20,7 +20,7 @@ COLUMNS = {
     "Interface": (
         *("ofport", "_uuid", "name", "type", "external_ids", "options", "link_state"),
     ),
-    "Port": ("interfaces", "_uuid", "name", "tag", "other_config", "qos"),
+    "Port": ("interfaces", "_uuid", "name", "tag", "trunks", "other_config", "qos"),
     "Bridge": ("ports", "_uuid", "name"),
     "QoS": ("queues", "_uuid", "type", "external_ids"),
     "Queue": ("dscp", "_uuid", "external_ids"),
@@ -59,7 +59,8 @@ class Placement(NamedTuple):
     qos: str | None = None
     #: The local VLAN that our agent holds for a row which it has fenced.
     held_vlan: int | None = None
-    #: 0 if the row has no tag, and None if that is unknown.
+    #: 0 if the row has no tag, and None if that is unknown. A row without a tag that
+    #: carries only the dead VLAN counts as tagged with that.
     tag: int | None = None
     #: The tag that the agent meant the row to have.
     noted_tag: int | None = None
@@ -191,6 +192,11 @@ def _number(text: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
+def is_a_dead_trunk(trunks: Sequence[str]) -> bool:
+    """On Neutron 20 and older, our agent fences a row so, and gives it no tag."""
+    return list(trunks) == [str(DEAD_VLAN)]
+
+
 def tagged(bridge: str | None, tag: int) -> Placement:
     """From the tag alone. On the dead VLAN, it does not show which VLAN is in use."""
     vlans = None if tag == DEAD_VLAN else frozenset(filter(None, [tag]))
@@ -216,6 +222,8 @@ def placements(tables: Tables) -> dict[str, Placement]:
 
 def _placement(row: Row, bridge: str | None) -> Placement:
     config, tag = row.get("other_config", {}), _number(text(row, "tag"))
+    if not tag and is_a_dead_trunk(row.get("trunks", ())):
+        tag = DEAD_VLAN
     held = _number(config.get(HELD_VLAN, "")) if tag == DEAD_VLAN else None
     noted = _number(config.get("tag", ""))
     vlans = frozenset(filter(None, (tag, noted, held))) - {DEAD_VLAN}

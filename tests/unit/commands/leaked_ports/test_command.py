@@ -95,3 +95,17 @@ def test_an_option_that_changes_ports_takes_no_abbreviation(command, short, run)
     done = run(*command.split(), short)
     assert done.returncode == 2
     assert f"unrecognized arguments: {short}" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "module", "package"),
+    [
+        ("leaked-ports", "netaddr", "netaddr"),
+        ("restore-ports", "openstack", "openstacksdk"),
+    ],
+)
+def test_a_missing_package_is_named(run, command, module, package):
+    done = run(command, without=module)
+    assert done.returncode == 2
+    assert f"pip install {package}\n" in done.stderr
+    assert "Traceback" not in done.stderr

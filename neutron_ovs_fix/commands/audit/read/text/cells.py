@@ -16,7 +16,7 @@ _SHAPES = {
 }
 _JSON = re.compile(r'\["(?:map|set|uuid)",')
 _MAPS = {"external_ids", "other_config", "options", "queues"}
-_SETS = {"ports", "interfaces"}
+_SETS = {"ports", "interfaces", "trunks"}
 
 
 def read(column: str, cell: Any, bare: bool = False) -> Any:

@@ -6,9 +6,11 @@ import re
 from typing import NamedTuple
 
 from neutron_ovs_fix.commands.audit.model.snapshot import (
+    DEAD_VLAN,
     LOCAL_OFPORT,
     Interface,
     Placement,
+    is_a_dead_trunk,
     tagged,
 )
 from neutron_ovs_fix.commands.audit.read.text import cells
@@ -64,6 +66,9 @@ class Tree:
         elif key == "tag" and self._place and not self._name:
             (tag,) = cells.read(key, value)
             self._place = tagged(self.bridge, int(tag))
+        elif key == "trunks" and self._place and not self._name:
+            if not self._place.tag and is_a_dead_trunk(cells.read(key, value)):
+                self._place = tagged(self.bridge, DEAD_VLAN)
         elif self._name:
             row, peer = self._found[self._name], _PEER.search(value)
             self._found[self._name] = row._replace(
