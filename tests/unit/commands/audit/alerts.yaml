@@ -1,5 +1,5 @@
 # For `promtool test rules`. Each host has one thing wrong, and "passing" only briefly.
-rule_files: [../../../packaging/audit/alerts.yaml]
+rule_files: [../../../../packaging/audit/alerts.yaml]
 tests:
   - interval: 1m
     input_series:
