@@ -62,7 +62,7 @@ def other_restart_listeners() -> list[str]:
     ]
 
 
-def active_ports(agent: StockAgent) -> set[str]:
+def active_ports(agent: ovs_neutron_agent.OVSNeutronAgent) -> set[str]:
     """The ports that the server has as ACTIVE on this host. Stein cannot ask."""
     ask = getattr(agent.plugin_rpc, "get_ports_by_vnic_type_and_host", None)
     ports = ask(agent.context, "normal", agent.conf.host) if ask else []
@@ -91,7 +91,7 @@ def patch_ports(bridge: str) -> tuple[str, str]:
     )
 
 
-def restored_flood_lists(agent: StockAgent) -> list[set[int]]:
+def restored_flood_lists(agent: ovs_neutron_agent.OVSNeutronAgent) -> list[set[int]]:
     """Later releases keep the earlier run's, for the networks still to be wired."""
     hints = agent._local_vlan_hints.values()
     return [hint["tun_ofports"] for hint in hints if isinstance(hint, dict)]
@@ -107,7 +107,9 @@ def reports_a_migrating_port() -> bool:
     return stock.major_release() < 29
 
 
-def publish_ovsdb_events(agent: StockAgent, ovsdb_events: dict[str, Any]) -> None:
+def publish_ovsdb_events(
+    agent: ovs_neutron_agent.OVSNeutronAgent, ovsdb_events: dict[str, Any]
+) -> None:
     """Tell the trunk driver of rows. Callbacks take a payload from 19 on."""
     where = CONSTANTS.OVSDB_RESOURCE, events.AFTER_READ, agent
     if stock.major_release() < 19:
