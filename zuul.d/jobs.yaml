@@ -140,7 +140,7 @@
 - job:
     name: neutron-ovs-fix-master
     parent: neutron-ovs-fix-tox
-    description: Early warning that Neutron has moved a seam.
+    description: Early warning that Neutron has changed something that we rely on.
     required-projects:
       - openstack/neutron
     vars:

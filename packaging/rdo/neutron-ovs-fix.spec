@@ -1,5 +1,5 @@
 Name:           neutron-ovs-fix
-Version:        0.2.0
+Version:        0.3.0
 Release:        1%{?dist}
 Summary:        Neutron Open vSwitch agent that cleans up after every port
 License:        Apache-2.0
@@ -40,6 +40,9 @@ install -D -m 644 -t %{buildroot}%{_datadir}/%{name} packaging/rdo/%{name}.conf
 %{_datadir}/%{name}
 
 %changelog
+* Thu Dec 31 2026 Local build <root@localhost> - 0.3.0-1
+- See CHANGELOG.md for what to know before an upgrade.
+
 * Tue Dec 29 2026 Local build <root@localhost> - 0.2.0-1
 - See CHANGELOG.md for what to know before an upgrade.
 

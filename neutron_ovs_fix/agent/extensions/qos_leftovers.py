@@ -22,10 +22,8 @@ LOG = logging.getLogger(__name__)
 _KIND = "minimum_bandwidth"
 _METER = re.compile(r"\bmeter:(\d+)")
 #: The tables for rate limits. Each came with a later release than Stein.
-_METER_TABLES = {
-    getattr(CONSTANTS, name, None)
-    for name in ("PACKET_RATE_LIMIT", "BANDWIDTH_RATE_LIMIT")
-}
+_LIMITS = "PACKET_RATE_LIMIT", "BANDWIDTH_RATE_LIMIT"
+_METER_TABLES = {getattr(CONSTANTS, name, None) for name in _LIMITS}
 
 
 def _meters(lines: Iterable[str]) -> set[int]:
@@ -83,5 +81,4 @@ class Leftovers:
                 unused -= {queue.uuid for queue in row["queues"].values()}
         commands += [ovsdb.db_destroy("Queue", uuid) for uuid in unused]
         with ovsdb.transaction(check_error=True, log_errors=False) as transaction:
-            for command in commands:
-                transaction.add(command)
+            transaction.extend(commands)

@@ -47,14 +47,11 @@ class Policies:
 
     def forget(self, port_id: str) -> None:
         policy_id = self._wanted.pop(port_id, None)
-        if policy_id and not self._is_wanted(policy_id):
+        if policy_id and policy_id not in self._wanted.values():
             self._kept.discard(policy_id)
             self._host.jobs.discard(_RENEW, policy_id)
             if not self._qos.policy_map.qos_policy_ports.get(policy_id):
                 self._qos.policy_map.known_policies.pop(policy_id, None)
-
-    def _is_wanted(self, policy_id: str) -> bool:
-        return policy_id in list(self._wanted.values())
 
     def is_applied(self, port: dict[str, Any]) -> bool:
         return bool(self._qos.policy_map.get_port_policy(port))
@@ -73,7 +70,7 @@ class Policies:
                 yield
             finally:
                 is_gone = policy and not policy_map.get_policy(policy.id)
-                if is_gone and self._is_wanted(policy.id):
+                if is_gone and policy.id in list(self._wanted.values()):
                     policy_map.update_policy(policy)
                     self._kept.add(policy.id)
 
@@ -104,7 +101,7 @@ class Policies:
                 policy = self._pushed[this_pull].get(policy_id, pulled)
                 if self._qos.policy_map.get_policy(policy_id):
                     self._apply(policy)
-                elif self._is_wanted(policy_id):
+                elif policy_id in list(self._wanted.values()):
                     self._qos.policy_map.update_policy(policy)
                     self._kept.add(policy_id)  # Its guest may start much later.
         finally:

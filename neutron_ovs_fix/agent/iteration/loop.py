@@ -101,8 +101,8 @@ class Loop:
 
     def _keep_up(self) -> None:
         parts = self.parts
-        parts.jobs.poll()
         self.restart.replay.finish()
+        parts.jobs.poll()
         if not parts.replica.read():
             return
         if not parts.flows.has_deletes():
@@ -111,8 +111,7 @@ class Loop:
         if self.healer:
             self.healer.run_if_due()
         if parts.agent.l2_pop and self.sweep.stage is sweep.Stage.DONE:
-            now = parts.jobs.clock()
-            self.entries.review(parts.cache, parts.details, parts.tunnels, now)
+            self.entries.review(parts.cache, parts.details, parts.tunnels)
 
     def _describe(self, plan: planner.Plan) -> dict[str, set[str]]:
         self._busy = bool(plan.batches or plan.release)

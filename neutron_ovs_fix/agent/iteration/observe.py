@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+from typing import Any
 
 from oslo_log import log as logging
 
@@ -64,15 +65,12 @@ class Observer:
 
     def _observe_trunks(self, snapshot: Snapshot, now: float) -> None:
         changes = self.parts.trunks.observe(snapshot.trunks, now)
-        added: list[tuple[str, str, dict[str, str]]]
-        added = [("added", name, {}) for name in changes.added]
-        removed = [
-            ("removed", bridge.parent.name, dict(bridge.external_ids))
-            for bridge in changes.removed
-            if bridge.parent
-        ]
+        rows: list[Any] = [("added", name, {}) for name in changes.added]
+        for bridge in changes.removed:
+            if bridge.parent:
+                rows.append(("removed", bridge.parent.name, dict(bridge.external_ids)))
         # Neutron's driver asks the server and waits for devices, so each gets a thread.
-        for kind, name, external_ids in added + removed:
+        for kind, name, external_ids in rows:
             row = {"name": name, "external_ids": external_ids}
             events = {"added": [], "removed": [], "modified": [], kind: [row]}
             publish = releases.publish_ovsdb_events

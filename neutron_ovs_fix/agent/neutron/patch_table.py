@@ -170,10 +170,10 @@ TABLE = {
     }, used="conj_ids flow_state"),
     "iptables": Holder("agent.sg_agent.firewall", {
         "defer_apply": ("Firewall.defer_apply", "An error at a start deletes no chain"),
-    }, used="filter_defer_apply_off filter_defer_apply_on"),
+        "_update_ipset_members": ("Ipsets.update", "A set is filled anew after a failure"),
+    }, used="devices_with_updated_sg_members filter_defer_apply_off filter_defer_apply_on"),
     "ipset": Holder("agent.sg_agent.firewall.ipset", {
         "_apply": ("Ipsets.run", "A failed delete of a member is tried again"),
-        "set_members": ("Ipsets.set_members", "A set is filled anew after a failure"),
     }, used="_refresh_set get_name ipset_sets"),
     "dvr": Holder("agent.dvr_agent", {
         "plugin_rpc": ("DvrClient", "A guest is routed while the server is away"),

@@ -42,11 +42,6 @@ class Trunks:
             if trunk.parent_gone_since is None:
                 trunk.announced = None
 
-    def _has_left(self, trunk: _Trunk, now: float) -> bool:
-        """A replug deletes the parent's row first, so allow it an interval."""
-        since = trunk.parent_gone_since
-        return bool(trunk.noted) and since is not None and since + self._interval <= now
-
     def observe(self, bridges: Mapping[str, TrunkBridge], now: float) -> TrunkChanges:
         changes = TrunkChanges([], [], {})
         for name in sorted(bridges.keys() | self._trunks.keys()):
@@ -60,7 +55,8 @@ class Trunks:
                 continue
             if trunk.parent_gone_since is None:
                 trunk.parent_gone_since = now
-            if trunk.noted and self._has_left(trunk, now):
+            # A replug deletes the parent's row first, so allow it an interval.
+            if trunk.noted and trunk.parent_gone_since + self._interval <= now:
                 changes.removed.append(trunk.noted)
                 trunk.announced = trunk.noted = trunk.last_live_parent = None
             if not bridge and not trunk.noted:

@@ -52,7 +52,7 @@ class Replay:
             except Exception as error:
                 if self._agent.int_br.check_canary_table() == CONSTANTS.OVS_DEAD:
                     raise
-                obstacle = str(error)
+                obstacle = str(error) or repr(error)
             if obstacle:
                 self._give_up(obstacle)
             return not obstacle

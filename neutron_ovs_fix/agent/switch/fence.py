@@ -151,8 +151,7 @@ def _change(bridge: RowWriter, names: Sequence[str], commands_for: Any) -> None:
         commands = [c for port in _ports(bridge, some) for c in commands_for(port)]
         if commands:
             with bridge.ovsdb.transaction(check_error=True, log_errors=False) as txn:
-                for command in commands:
-                    txn.add(command)
+                txn.extend(commands)
 
     def unless_a_row_is_missing(error: Exception) -> None:
         if not isinstance(error, (RuntimeError, idlutils.RowNotFound)):

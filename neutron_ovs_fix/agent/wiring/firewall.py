@@ -29,7 +29,7 @@ class Firewall:
             patches.apply("sg_agent", sg_agent, self)
             self._first_apply = patches.apply("iptables", self._driver, self)
         if hasattr(self._driver, "ipset"):
-            patches.apply("ipset", self._driver.ipset, Ipsets(self._driver.ipset, jobs))
+            Ipsets(self._driver, jobs)
 
     @contextlib.contextmanager
     def defer_apply(self, _neutron: Any) -> Iterator[None]:

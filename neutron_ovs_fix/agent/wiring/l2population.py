@@ -66,14 +66,10 @@ class Entries:
                 network.entries[mac] = _Entry(ofport, pairs | {pair})
 
     def review(
-        self,
-        cache: Cache,
-        details: Mapping[str, Details],
-        pushes: tunnels.Tunnels,
-        now: float,
+        self, cache: Cache, details: Mapping[str, Details], pushes: tunnels.Tunnels
     ) -> None:
         """A suspect must last from one interval to the next."""
-        if now < self._review_at:
+        if (now := self._jobs.clock()) < self._review_at:
             return
         self._review_at = now + self._jobs.interval
         own = {port["mac_address"]: port_id for port_id, port in details.items()}
@@ -86,11 +82,8 @@ class Entries:
                     self._withdraw(mapping, network)
             entries = network.entries.copy()
             named = (own[mac] for mac in own.keys() & entries.keys())
-            guests = tuple(
-                i
-                for i in named
-                if cache.is_bound_here(i) and not is_migrating(cache.port(i))
-            )
+            here = filter(cache.is_bound_here, named)
+            guests = tuple(id_ for id_ in here if not is_migrating(cache.port(id_)))
             suspects = frozenset([*guests, *self._idle(mapping, entries)])
             if suspects == network.suspects != network.asked_about:
                 network.asked_about = suspects

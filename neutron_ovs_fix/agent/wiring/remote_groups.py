@@ -79,17 +79,9 @@ class RemoteGroups:
         self._write_vlan = releases.remote_group_writer(manager)
         patches.apply("conjunctions", manager, self)
 
-    def note_need(
-        self,
-        neutron: Any,
-        vlan: int,
-        group: str,
-        remote: str,
-        way: str,
-        ethertype: str,
-        *args: Any,
-    ) -> Any:
-        conjunction = neutron(vlan, group, remote, way, ethertype, *args)
+    def note_need(self, neutron: Any, *args: Any) -> Any:
+        conjunction = neutron(*args)
+        vlan, _group, remote, way, ethertype = args[:5]
         self._collected.add(_Need(vlan, way, ethertype, remote, conjunction))
         return conjunction
 
@@ -172,10 +164,9 @@ class RemoteGroups:
             write([remote for remote in remotes if remote not in errors])
             self._unmet |= {need for need in needs if need.remote in errors}
         except Exception:
-            LOG.exception(
-                "Cannot make the flows of %s", Owner(Kind.REMOTE_GROUPS, str(vlan))
-            )
-            self._writer.release(Owner(Kind.REMOTE_GROUPS, str(vlan)))
+            owner = Owner(Kind.REMOTE_GROUPS, str(vlan))
+            LOG.exception("Cannot make the flows of %s", owner)
+            self._writer.release(owner)
             self._unmet |= needs
         self.may_be_outdated |= bool(self._unmet)
         return not self._unmet

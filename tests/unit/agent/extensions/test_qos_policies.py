@@ -44,9 +44,9 @@ class Host:
         )
         self.now = 0
         self.runner = jobs.Jobs(2, lambda: self.now)
-        agent = SimpleNamespace(ext_manager=manager, context=None)
+        agent = SimpleNamespace(ext_manager=manager, context=None, int_br=mock.Mock())
         host = base.Host(agent, self.runner, lambda function, *args: function(*args))
-        self.ours = Extensions(host, plain, plain, lambda: None)
+        self.ours = Extensions(host, plain, plain)
 
     def _write(self, port, policy):
         self.in_force[port["port_id"]] = policy
