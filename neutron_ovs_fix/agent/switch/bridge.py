@@ -162,7 +162,10 @@ class Bridge:
         never_confirmed = []
         for key, change in changes.items():
             if claim := change.desired or change.installed:
-                keys_of[bool(change.installed), claim.owner].append(key)
+                # A flow that several ask for must not fail with one of them.
+                is_shared = len(self.table.waiting_owners([key])) > 1
+                owner = self.owner if is_shared else claim.owner
+                keys_of[bool(change.installed), owner].append(key)
             else:
                 never_confirmed.append(key)
 

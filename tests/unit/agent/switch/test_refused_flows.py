@@ -263,3 +263,14 @@ def test_an_extensions_invalid_flow_does_not_prevent_a_replay(host, caplog):
     host.restart_ovs()
     assert_sound(host)
     assert "Replayed" in caplog.text
+
+
+@pytest.mark.parametrize("bad", [5, 6])
+def test_a_flow_that_two_ports_share_does_not_fail_with_one_of_them(host, bad):
+    """It is the claim of whichever port Neutron happens to take last."""
+    rows = {ofport: running(host, ofport) for ofport in (5, 6)}
+    host.table.rejected.add(f"reg5={bad}")
+    host.start_agent(Agent)
+    host.settle(1)
+    [good] = (row for ofport, row in rows.items() if ofport != bad)
+    assert host.agent._parts.ledger.ports[id_of(good)].wired
