@@ -8,7 +8,6 @@ server's pushes keep it up to date.
 from __future__ import annotations
 
 import contextlib
-import functools
 from typing import Any, Iterator
 
 from oslo_concurrency import lockutils
@@ -18,7 +17,6 @@ from neutron_ovs_fix.agent.neutron import patches
 
 #: The QoS extension holds this lock while it sets a port up or carries out a push.
 LOCK = "qos-port"
-_RENEW = "renew a QoS policy"
 
 
 class Policies:
@@ -49,7 +47,6 @@ class Policies:
         policy_id = self._wanted.pop(port_id, None)
         if policy_id and policy_id not in self._wanted.values():
             self._kept.discard(policy_id)
-            self._host.jobs.discard(_RENEW, policy_id)
             if not self._qos.policy_map.qos_policy_ports.get(policy_id):
                 self._qos.policy_map.known_policies.pop(policy_id, None)
 
@@ -84,8 +81,11 @@ class Policies:
             self._pull_later(policy_id)
 
     def _pull_later(self, policy_id: str) -> None:
-        pull = functools.partial(self._pull, self._context, policy_id)
-        self._host.jobs.add(_RENEW, pull, policy_id)
+        def pull() -> None:
+            if self._qos.policy_map.get_policy(policy_id):  # Or nothing is outdated.
+                self._pull(self._context, policy_id)
+
+        self._host.jobs.add("renew a QoS policy", pull, policy_id)
 
     def _pull(self, context: Any, policy_id: str) -> None:
         """QoS drops the push of a policy that it lacks, so a pull must look out for it.
