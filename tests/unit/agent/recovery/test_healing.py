@@ -148,7 +148,7 @@ def test_a_write_that_cannot_be_recorded_costs_only_that_flows_healing(host, how
 
 
 def test_a_flow_that_an_extension_wrote_in_other_words_is_no_repair(host):
-    """The log extension has a cookie for each port, and `controller` is respelt."""
+    """The log extension has a cookie for each port, and `controller` is normalised."""
     bridge = OVSCookieBridge(host.agent.int_br)
     cookie = bridge.request_cookie()
     bridge.add_flow(cookie=cookie, table=93, priority=53, reg5=5, actions="controller")
