@@ -178,14 +178,14 @@ def test_a_user_goes_through_the_root_helper(deserted, tmp_path):
     assert helped() == {"ovs-ofctl", "ovsdb-client"}
 
 
-def test_what_mends_between_the_two_looks_is_no_finding(deserted):
+def test_what_mends_between_the_two_snapshots_is_no_finding(deserted):
     host, gone, stuck = deserted
     newcomer = host.guest(stuck.network)
     newcomer.add_row()
     assert row_of(audit(host, *AT_ONCE).rows, newcomer)["Stuck"]
 
     with subprocess.Popen(**command(host, "--wait", "2", "--verbose")) as process:
-        next(line for line in process.stderr if "Looking again" in line)
+        next(line for line in process.stderr if "Next snapshot" in line)
         process.send_signal(signal.SIGSTOP)
         try:
             newcomer.regain_device()

@@ -171,7 +171,7 @@ def test_a_stopped_guest_keeps_its_row_and_comes_back(trial):
     wait_for(lambda: guest.reaches(trial.bench.witnesses[0]), "the guest's pings")
 
 
-def test_a_guest_that_returns_between_the_looks_keeps_its_flows(trial):
+def test_a_guest_that_returns_between_the_snapshots_keeps_its_flows(trial):
     guest = trial.boot()
     number = guest.ofport
     leave_unseen(trial, guest)
