@@ -39,6 +39,11 @@ _FORMS: dict[tuple[str, int], Callable[[int], object]] = {
 }
 
 
+def mac_text(mac: Any) -> str:
+    """A MAC in any spelling, as ovs-ofctl reads and prints it."""
+    return str(netaddr.EUI(str(mac), dialect=netaddr.mac_unix_expanded))
+
+
 def is_flow_change(message: Any) -> bool:
     return type(message).__name__ == "OFPFlowMod"
 

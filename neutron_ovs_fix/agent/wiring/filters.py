@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-import netaddr
-
+from neutron_ovs_fix.agent.flows.messages import mac_text
 from neutron_ovs_fix.agent.flows.owners import Kind, Owner
 from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.switch.writer import Writer
@@ -23,7 +22,7 @@ class _Undeferred:
         # The server keeps an address pair's MAC as it was typed. ovs-ofctl is strict.
         for key in flow.keys() & {"dl_src", "dl_dst", "arp_sha", "nd_tll"}:
             if str(flow[key]).count(":") < 5:
-                flow[key] = netaddr.EUI(flow[key], dialect=netaddr.mac_unix_expanded)
+                flow[key] = mac_text(flow[key])
         self.br.add_flow(**flow)
 
 

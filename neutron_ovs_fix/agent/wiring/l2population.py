@@ -12,9 +12,9 @@ import functools
 import weakref
 from typing import Any, Mapping, NamedTuple
 
-import netaddr
 from neutron_lib import constants
 
+from neutron_ovs_fix.agent.flows.messages import mac_text
 from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron import releases
 from neutron_ovs_fix.agent.neutron.protocols import Details, NeutronAgent
@@ -60,7 +60,7 @@ class Entries:
         network = self._networks.setdefault(mapping, _Network())
         network.news.add(ofport)
         if pair != constants.FLOODING_ENTRY:
-            mac = _mac(pair.mac_address)
+            mac = mac_text(pair.mac_address)
             pairs = network.entries.pop(mac, _Entry(0, frozenset())).pairs
             if is_there:
                 network.entries[mac] = _Entry(ofport, pairs | {pair})
@@ -102,7 +102,7 @@ class Entries:
         ports, network.answer, news = network.answer or [], None, network.news.copy()
         agent, may_need_broadcasts = self._agent, not ports
         for port in ports:
-            mac = _mac(port.mac_address)
+            mac = mac_text(port.mac_address)
             hosts = {b.host for b in port.bindings if b.status == "ACTIVE"}
             if port.device_owner in _ON_MANY_HOSTS or is_migrating(port):
                 may_need_broadcasts = True
@@ -122,10 +122,6 @@ class Entries:
             tunnels.stop_flooding(agent, mapping, idle)
             for ofport in idle:
                 agent.cleanup_tunnel_port(agent.tun_br, ofport, mapping.network_type)
-
-
-def _mac(mac: Any) -> str:
-    return str(netaddr.EUI(str(mac), dialect=netaddr.mac_unix_expanded))
 
 
 def _ask(cache: Cache, network_id: str, network: _Network, guests: Any) -> None:
