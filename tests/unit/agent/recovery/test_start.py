@@ -109,16 +109,20 @@ def test_tunnel_flows_are_not_swept_while_l2population_is_still_answering(host):
     assert not tunnels.cookies() & old
 
 
-def test_a_tunnel_that_lost_its_reason_while_no_agent_ran_goes(host):
-    row = running(host, 5)
+def flood_to_another_host(host, row):
     network = host.server.ports[id_of(row)].network
     entry = {
         "network_type": "vxlan",
         "segment_id": network.segmentation_id,
         "ports": {"192.0.2.9": [["00:00:00:00:00:00", "0.0.0.0"]]},
     }
-    before = set(host.ovsdb.named()), host.tables["br-tun"].find(table=22, priority=1)
     host.agent.add_fdb_entries(None, fdb_entries={network.id: entry})
+
+
+def test_a_tunnel_that_lost_its_reason_while_no_agent_ran_goes(host):
+    row = running(host, 5)
+    before = set(host.ovsdb.named()), host.tables["br-tun"].find(table=22, priority=1)
+    flood_to_another_host(host, row)
     options = {"remote_ip": "192.0.2.10"}
     host.ovsdb.insert(Row("other", "vpn", [99], {}, "br-tun", "vxlan", options=options))
     host.start_agent()
@@ -131,13 +135,7 @@ def test_a_tunnel_that_lost_its_reason_while_no_agent_ran_goes(host):
 def start_on_an_empty_switch(host):
     """Returns the rows, among which is a tunnel that l2population will not name."""
     row = running(host, 5)
-    network = host.server.ports[id_of(row)].network
-    entry = {
-        "network_type": "vxlan",
-        "segment_id": network.segmentation_id,
-        "ports": {"192.0.2.9": [["00:00:00:00:00:00", "0.0.0.0"]]},
-    }
-    host.agent.add_fdb_entries(None, fdb_entries={network.id: entry})
+    flood_to_another_host(host, row)
     rows = set(host.ovsdb.named())
     host.stop_agent()
     for table in host.tables.values():
