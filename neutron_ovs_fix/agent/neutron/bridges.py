@@ -6,6 +6,7 @@ import contextlib
 import functools
 from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
+import tenacity
 from neutron.agent.common import ovs_lib
 from neutron.plugins.ml2.drivers.openvswitch.agent.openflow.native import (
     br_int,
@@ -13,6 +14,7 @@ from neutron.plugins.ml2.drivers.openvswitch.agent.openflow.native import (
     br_tun,
 )
 from os_ken.app.ofctl import api as ofctl_api
+from os_ken.app.ofctl.exception import InvalidDatapath
 
 from neutron_ovs_fix.agent.neutron import releases
 from neutron_ovs_fix.agent.neutron.recording import Recording
@@ -26,22 +28,32 @@ from neutron_ovs_fix.openflow.flow import read_flow
 
 _OTHER_CONFIG = "Port", "other_config"
 _OF_THE_NETWORK = "net_uuid", "network_type", "physical_network", "segmentation_id"
-
-
-def _send_once(app: Any, msg: Any, reply_cls: Any, reply_multi: bool) -> Any:
-    """Fail at once if the switch has gone, so that the loop notices its restart.
-
-    Neutron would send the same message again. That cannot succeed, because a message
-    belongs to one connection. And os-ken, which refuses to number a message twice,
-    would never answer, so that the loop would hang.
-    """
-    return ofctl_api.send_msg(app, msg, reply_cls, reply_multi)
+_AFTER_A_HANG_UP = tenacity.Retrying(
+    retry=tenacity.retry_if_exception(
+        lambda error: isinstance(error.__context__, InvalidDatapath)
+    ),
+    wait=tenacity.wait_fixed(0.1),
+    stop=tenacity.stop_after_attempt(50),
+    reraise=True,
+)
 
 
 class _Bridge(Recording):
     """Where Neutron would only log that a write has failed, it raises."""
 
-    _send_msg_retry = staticmethod(_send_once)
+    @staticmethod
+    def _send_msg_retry(app: Any, msg: Any, reply_cls: Any, reply_multi: bool) -> Any:
+        """Fail at once if the switch has gone, so that the loop notices its restart.
+
+        Neutron would send the same message again, but a message belongs to one
+        connection. os-ken would never answer, so that the loop would hang.
+        """
+        return ofctl_api.send_msg(app, msg, reply_cls, reply_multi)
+
+    def setup_controllers(self, conf: Any) -> None:
+        """The switch hangs up if this changes its protocols. os-ken notices later."""
+        self._neutron().setup_controllers(conf)
+        _AFTER_A_HANG_UP(self.dump_flows, releases.CONSTANTS.CANARY_TABLE)
 
     def set_db_attribute(
         self, table_name: str, record: Any, column: str, *args: Any, **kwargs: Any

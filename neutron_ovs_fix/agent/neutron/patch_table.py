@@ -113,6 +113,7 @@ TABLE = {
         "request_cookie": "",
         "run_ofctl": "cmd args process_input",
         "set_db_attribute": "table_name record column value ...",
+        "setup_controllers": "conf",
         "setup_default_table": "...",
         "unset_cookie": "cookie",
     }, called={"_get_dp": "", "uninstall_flows": "table_id strict priority ..."}),

@@ -3,6 +3,7 @@
 from unittest import mock
 
 import pytest
+from os_ken.app.ofctl.exception import InvalidDatapath
 
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.neutron import releases
@@ -234,4 +235,23 @@ def test_guests_run_on_when_the_firewall_becomes_openvswitch(bare_host, configur
     for _iteration in range(6):
         assert not host.verdict().is_fenced(row)
         host.iterate()
+    assert_sound(host)
+
+
+def test_a_start_outlasts_the_switch_hanging_up_when_its_protocols_change(host):
+    running(host, 10)
+    host.stop_agent()
+    send, hang_ups = host.table.send, [InvalidDatapath(result=1)] * 2
+
+    def hang_up_at_first(*args, **options):
+        if hang_ups:
+            try:
+                raise hang_ups.pop()
+            except InvalidDatapath:
+                raise RuntimeError("ofctl request error Datapath Invalid") from None
+        return send(*args, **options)
+
+    with mock.patch.object(host.table, "send", hang_up_at_first):
+        host.start_agent()
+    assert not hang_ups
     assert_sound(host)
