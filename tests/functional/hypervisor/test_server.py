@@ -138,7 +138,8 @@ def test_live_migration(site, life, kind, tap_maker):
 
     if (kind, tap_maker) == ("stock", "libvirt") and RELEASE.major >= 29:
         server.begin_migration(second)
-        server.wait_for_migration("error")
+        # Nova gives it the first of these, and the second after the rollback.
+        server.wait_for_migration("error", "failed")
         assert "Timed out waiting for events" in first.compute.log.read_text()
         return
 

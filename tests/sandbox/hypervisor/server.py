@@ -32,7 +32,7 @@ class Server:
             assert server["status"] != "ERROR", server.get("fault")
             return server["status"] == status and not server["OS-EXT-STS:task_state"]
 
-        wait_for(arrived, f"the server to be {status}", _PATIENCE, interval=1)
+        wait_for(arrived, f"the server to be {statuses}", _PATIENCE, interval=1)
         if status == "ACTIVE":
             console = self.node.console(self.id)
             size = console.stat().st_size
@@ -103,12 +103,14 @@ class Server:
     def _migration(self):
         return max(self._migrations(), key=lambda migration: migration["id"])
 
-    def wait_for_migration(self, status):
+    def wait_for_migration(self, *statuses):
         def arrived():
             found = self._migration()["status"]
             under_way = "accepted", "queued", "preparing", "running"
-            assert found in (status, *under_way), f"the migration's status is {found}"
-            return found == status
+            assert found in (*statuses, *under_way), (
+                f"the migration's status is {found}"
+            )
+            return found in statuses
 
         wait_for(arrived, f"the migration to be {status}", _PATIENCE, interval=1)
         if status == "completed":
