@@ -14,9 +14,10 @@ from neutron_lib import constants
 from oslo_config import cfg
 from oslo_log import log as logging
 
-from neutron_ovs_fix.agent import assembly, jobs, options
+from neutron_ovs_fix.agent import jobs, options
 from neutron_ovs_fix.agent.extensions.manager import BRIDGE_OVERRIDES
 from neutron_ovs_fix.agent.flows.owners import Kind, Owner
+from neutron_ovs_fix.agent.iteration.loop import Loop
 from neutron_ovs_fix.agent.neutron import bridges, patches, releases, stock, tuning
 from neutron_ovs_fix.agent.neutron.protocols import Stock
 from neutron_ovs_fix.agent.neutron.releases import StockAgent
@@ -28,6 +29,7 @@ from neutron_ovs_fix.agent.switch.writer import Writer
 from neutron_ovs_fix.agent.telemetry.repairs import Repairs
 from neutron_ovs_fix.agent.wiring import wiring
 from neutron_ovs_fix.agent.wiring.l2population import Entries
+from neutron_ovs_fix.agent.wiring.parts import Parts
 from neutron_ovs_fix.agent.wiring.tunnels import PUSH, Tunnels, stop_flooding
 
 LOG = logging.getLogger(__name__)
@@ -44,7 +46,13 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        _log_release()
+        LOG.info("neutron-ovs-fix is running on Neutron %s", stock.release())
+        if stock.major_release() > stock.NEWEST_TESTED:
+            LOG.warning(
+                "Neutron %s is newer than any that neutron-ovs-fix was tested on. Its "
+                "methods have not changed, so going on.",
+                stock.release(),
+            )
         conf = conf or cfg.CONF
         conf.register_opts(options.OPTIONS, options.GROUP)
         tuning.set_worker_poll()
@@ -59,9 +67,8 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             classes = bridges.replace_classes(bridge_classes, writer, BRIDGE_OVERRIDES)
             super().__init__(classes, ext_manager, conf, *args, **kwargs)
         patches.require(self)
-        early = writer, self._tunnels, self._entries, self._repairs
-        self._loop = assembly.assemble(self, typing.cast(Stock, super()), *early)
-        self._parts = self._loop.parts
+        self._parts = Parts(self, typing.cast(Stock, super()), writer, self._tunnels)
+        self._loop = Loop(self._parts, self._entries, self._repairs)
         self._restart, self._sweep = self._loop.restart, self._loop.sweep
         self._starting = False
 
@@ -96,20 +103,16 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._jobs.run(PUSH, push_while_it_is_here, network_id)
 
     def tunnel_update(self, context: Any, **kwargs: Any) -> None:
-        push = functools.partial(super().tunnel_update, context, **kwargs)
-        self._tunnels.carry_out(push, **kwargs)
+        self._tunnels.carry_out(super().tunnel_update, context, kwargs)
 
     def tunnel_delete(self, context: Any, **kwargs: Any) -> None:
-        push = functools.partial(super().tunnel_delete, context, **kwargs)
-        self._tunnels.carry_out(push, retires=True, **kwargs)
+        self._tunnels.carry_out(super().tunnel_delete, context, kwargs, retires=True)
 
     def fdb_add(self, context: Any, fdb_entries: Any) -> None:
-        push = functools.partial(super().fdb_add, context)
-        self._tunnels.carry_out_entries(push, fdb_entries)
+        self._tunnels.carry_out_entries(super().fdb_add, context, fdb_entries)
 
     def fdb_remove(self, context: Any, fdb_entries: Any) -> None:
-        push = functools.partial(super().fdb_remove, context)
-        self._tunnels.carry_out_entries(push, fdb_entries)
+        self._tunnels.carry_out_entries(super().fdb_remove, context, fdb_entries)
 
     def add_fdb_flow(
         self, br: Any, port_info: Any, remote_ip: str, lvm: Any, ofport: int
@@ -277,13 +280,3 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             with wiring.on_behalf_of(parts, owner.name), parts.writer.rewriting(owner):
                 write(self.int_br, details["vif_port"], details)
         return super()._bind_devices(wiring.open_rows(parts, need_binding_ports))
-
-
-def _log_release() -> None:
-    LOG.info("neutron-ovs-fix is running on Neutron %s", stock.release())
-    if stock.major_release() > stock.NEWEST_TESTED:
-        LOG.warning(
-            "Neutron %s is newer than any that neutron-ovs-fix was tested on. Its "
-            "methods have not changed, so going on.",
-            stock.release(),
-        )

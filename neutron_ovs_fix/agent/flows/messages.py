@@ -11,10 +11,10 @@ import netaddr
 
 from neutron_ovs_fix.openflow.flow import Flow, Selector, make_flow
 
-_ADD, _MODIFY_STRICT, _DELETE, _DELETE_STRICT = 0, 2, 3, 4
+_MODIFY_STRICT, _DELETE_STRICT = 2, 4
 _ALL_TABLES, _APPLY_ACTIONS = 0xFF, 4
 _VLAN_PRESENT, _VLAN_MASK = 0x1000, 0x1FFF
-_ANY_PORT, _CONTROLLER, _OF10_IN_PORT = 0xFFFFFFFF, 0xFFFFFFFD, 0xFFF8
+_CONTROLLER, _OF10_IN_PORT = 0xFFFFFFFD, 0xFFF8
 _PORTS = {0xFFFFFFF8: "IN_PORT", 0xFFFFFFFA: "NORMAL", 0xFFFFFFFE: "LOCAL"}
 #: The fields that ovs-ofctl calls by another name than os-ken does.
 _NAMES = {
@@ -42,20 +42,6 @@ _FORMS: dict[tuple[str, int], Callable[[int], object]] = {
 def mac_text(mac: Any) -> str:
     """A MAC in any spelling, as ovs-ofctl reads and prints it."""
     return str(netaddr.EUI(str(mac), dialect=netaddr.mac_unix_expanded))
-
-
-def is_flow_change(message: Any) -> bool:
-    return type(message).__name__ == "OFPFlowMod"
-
-
-def is_add(message: Any) -> bool:
-    return bool(message.command == _ADD)
-
-
-def is_plain_delete(message: Any) -> bool:
-    """A delete can also choose flows by their output, which the table cannot do."""
-    anywhere = message.out_port == message.out_group == _ANY_PORT
-    return message.command in (_DELETE, _DELETE_STRICT) and anywhere
 
 
 def read_flow(message: Any) -> Flow:

@@ -38,10 +38,6 @@ class Change(NamedTuple):
     #: A flow whose write has failed. The switch may have taken it all the same.
     attempted: Flow | None = None
 
-    def opens(self, table: int) -> bool:
-        """Does it write a flow into this table?"""
-        return self.desired is not None and self.desired.flow.table == table
-
     @property
     def flow(self) -> Flow:
         """The flow that is to be written, or deleted."""
@@ -142,7 +138,10 @@ class Table:
         for key in self._owned.pop(owner, ()):
             claims = self._table_of(key).get(key, ())
             self._note(key, claims)
-            self._keep(key, tuple(claim for claim in claims if claim.owner != owner))
+            if rest := tuple(claim for claim in claims if claim.owner != owner):
+                self._table_of(key)[key] = rest
+            else:
+                self._remove(key)
 
     def delete(self, selector: Selector) -> None:
         self._withdraw(selector)
@@ -178,11 +177,6 @@ class Table:
         )
 
     # What has happened on the switch
-
-    def added(self, flow: Flow, owner: Owner) -> None:
-        """The switch has been given this flow by other means."""
-        self.add(flow, owner)
-        self.confirm([flow.key])
 
     def deleted(self, selector: Selector) -> None:
         """The switch has been given this delete by other means."""
@@ -268,12 +262,6 @@ class Table:
         for flow in self.select(selector):
             self._note(flow.key, self._claims[flow.table][flow.key])
             self._drop(flow.key)
-
-    def _keep(self, key: str, claims: tuple[Claim, ...]) -> None:
-        if claims:
-            self._table_of(key)[key] = claims
-        else:
-            self._remove(key)
 
     def _drop(self, key: str) -> None:
         for claim in self._remove(key):

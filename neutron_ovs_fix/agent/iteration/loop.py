@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-from typing import TYPE_CHECKING, Any, Iterator
+from typing import Any, Iterator
 
 from neutron_lib.callbacks import events, priority_group, registry
 from oslo_log import log as logging
@@ -15,36 +14,39 @@ from neutron_ovs_fix.agent.iteration.observe import Observer
 from neutron_ovs_fix.agent.iteration.report import Reports
 from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.ports import planner
-from neutron_ovs_fix.agent.recovery import healer, restart, safeguard, sweep, tags
+from neutron_ovs_fix.agent.recovery import adoption, healer, restart, sweep, tags
+from neutron_ovs_fix.agent.recovery.safeguard import Safeguard
+from neutron_ovs_fix.agent.telemetry.repairs import Repairs
 from neutron_ovs_fix.agent.wiring.l2population import Entries
 from neutron_ovs_fix.agent.wiring.parts import Parts
 from neutron_ovs_fix.agent.wiring.wiring import wire
 
-if TYPE_CHECKING:
-    from neutron_ovs_fix.agent.telemetry.metrics import Metrics
-
 LOG = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass
 class Loop:
-    parts: Parts
-    observer: Observer
-    reports: Reports
-    restart: restart.Restart
-    sweep: sweep.Sweep
-    safeguard: safeguard.Safeguard
-    tags: tags.Tags
-    entries: Entries
-    healer: healer.Healer | None
-    metrics: Metrics | None
     #: Nothing could wake Neutron's own sleep, so we do the sleeping.
     neutrons_sleep = 0
     _busy = _failed = False
 
-    def __post_init__(self) -> None:
-        agent, after_neutron = self.parts.agent, priority_group.PRIORITY_DEFAULT + 1
-        if self.parts.pacer.wakes:
+    def __init__(self, parts: Parts, entries: Entries, repairs: Repairs) -> None:
+        agent, options = parts.agent, parts.agent.conf.ovs_fix
+        adoption.adopt_rows(parts)
+        self.parts, self.entries, self.safeguard = parts, entries, Safeguard(parts)
+        self.observer, self.reports = Observer(parts), Reports(parts, repairs)
+        self.restart = restart.Restart(parts)
+        self.sweep = sweep.Sweep(parts, self.safeguard)
+        self.tags = tags.Tags(parts, repairs, self.safeguard)
+        self.healer = self.metrics = None
+        if options.heal_interval:
+            self.healer = healer.Healer(parts, repairs, self.safeguard)
+        if options.metrics_file:
+            # Only now is prometheus_client needed, which Neutron does not bring.
+            from neutron_ovs_fix.agent.telemetry.metrics import Metrics
+
+            self.metrics = Metrics(options.metrics_file, parts, repairs.counts)
+        if parts.pacer.wakes:
+            after_neutron = priority_group.PRIORITY_DEFAULT + 1
             patches.apply("agent", agent, self)
             for resource in agent.plugin_rpc.remote_resource_cache.resource_types:
                 for event in (events.AFTER_UPDATE, events.AFTER_DELETE):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 from typing import Any
@@ -22,13 +21,11 @@ LOG = logging.getLogger(__name__)
 FIRST_WARNING, NEXT_WARNING = 10, 60
 
 
-@dataclasses.dataclass
 class Observer:
-    parts: Parts
-    #: The ports that have a live row on an ancillary bridge.
-    _ancillary: set[str] = dataclasses.field(default_factory=set)
-    _unreadable_since: float = math.inf
-    _warnings: int = 0
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self._unreadable_since, self._warnings = parts, math.inf, 0
+        #: The ports that have a live row on an ancillary bridge.
+        self._ancillary: set[str] = set()
 
     def take_snapshot(self, now: float) -> Snapshot | None:
         """Says so when the rows cannot be read. A short reconnect is no news."""
@@ -89,7 +86,7 @@ class Observer:
             parts.reporter.up(port_id)
         for port_id in sorted(self._ancillary - present - parts.ledger.ports.keys()):
             parts.reporter.down(port_id)
-            parts.reporter.forget(port_id)
+            parts.reporter.queue.forget(port_id)
         self._ancillary = present
 
     def resync(self) -> None:

@@ -13,6 +13,7 @@ import functools
 import re
 from typing import Any, Callable, NamedTuple, Sequence
 
+from os_ken.ofproto import ofproto_v1_3 as ofp
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent.flows import messages
@@ -72,19 +73,17 @@ def _read_text(command: str, args: list[str], text: str | None) -> _Request:
 
 def _read_message(message: Any) -> _Request:
     selectors = [messages.read_selector(message)]
-    if messages.is_plain_delete(message):
+    # A delete can also choose flows by their output, which the table cannot do.
+    anywhere = message.out_port == message.out_group == ofp.OFPP_ANY
+    if message.command in (ofp.OFPFC_DELETE, ofp.OFPFC_DELETE_STRICT) and anywhere:
         return _Request(deletes=selectors)
-    if not messages.is_add(message):
+    if message.command != ofp.OFPFC_ADD:
         return _Request(overrides=selectors)
     with contextlib.suppress(ValueError):
         flow = messages.read_flow(message)
         if not flow.expires:
             return _Request([flow])
     return _Request(untracked=[messages.read_place(message)])
-
-
-class _Cookie(NamedTuple):
-    cookie: int
 
 
 class Recording:
@@ -99,7 +98,7 @@ class Recording:
         self._neutron().__init__(*args, **kwargs)
         self._writer = writer
         self._is_clone = False
-        self._cookies_by_table: dict[int, set[_Cookie]] | None = None
+        self._cookies_by_table: dict[int, set[Flow]] | None = None
         self.flows = writer.bridge(self.br_name, self._ofctl)
 
     def _neutron(self) -> Any:
@@ -135,7 +134,7 @@ class Recording:
     def _send_msg(self, msg: Any, *args: Any, **kwargs: Any) -> Any:
         send: Callable[[], Any]
         send = functools.partial(self._neutron()._send_msg, msg, *args, **kwargs)
-        if not messages.is_flow_change(msg):
+        if type(msg).__name__ != "OFPFlowMod":
             return send()
         request = _read_message(msg)
         if kwargs.get("active_bundle"):  # It may yet be discarded.
@@ -143,7 +142,7 @@ class Recording:
             request = _Request(untracked=places, overrides=request.deletes)
         if self._writer.in_batch and request.is_understood and self._can_wait(request):
             self._leave_to_the_writer(request)
-            if request.adds or not self._writer.mutes_deletes:
+            if request.adds or not self._writer.scope.mutes_deletes:
                 self.flows.messages.append(((request.adds or request.deletes)[0], send))
             return None
         with self.flows.lock:
@@ -182,7 +181,7 @@ class Recording:
     @property
     def _owner(self) -> Owner:
         extension = Owner(Kind.EXTENSION, self.br_name) if self._is_clone else None
-        return self._writer.owner or extension or self.flows.owner
+        return self._writer.scope.owner or extension or self.flows.owner
 
     def _leave_to_the_writer(self, request: _Request) -> None:
         for selector in request.deletes:
@@ -224,7 +223,8 @@ class Recording:
             table.deleted(selector)
         for flow in request.adds:
             if flow.is_understood:
-                table.added(flow, self._owner)
+                table.add(flow, self._owner)
+                table.confirm([flow.key])
         if request.groups:
             table.forget([c.flow.key for c in table if _uses(c.flow, request.groups)])
 
@@ -236,8 +236,7 @@ class Recording:
             heads = {line.partition("priority=")[0] for line in self.flows.dump()}
             self._cookies_by_table = {}
             for flow in map(read_flow, heads):
-                found = self._cookies_by_table.setdefault(flow.table, set())
-                found.add(_Cookie(flow.cookie))
+                self._cookies_by_table.setdefault(flow.table, set()).add(flow)
         try:
             self._neutron().cleanup_flows()
         finally:

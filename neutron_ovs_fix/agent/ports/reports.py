@@ -7,11 +7,21 @@ DOWN after a DOWN, because each one makes l2population withdraw the port's entri
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
-from typing import Collection, Iterable
+import threading
+from typing import Collection, Iterable, Iterator
 
 from neutron_ovs_fix.agent.ports.retry import Retry
+
+_LOCK = threading.RLock()
+
+
+@contextlib.contextmanager
+def _locked() -> Iterator[None]:
+    with _LOCK:
+        yield
 
 
 class Status(enum.Enum):
@@ -33,7 +43,7 @@ class Report:
 
 
 class ReportQueue:
-    """Not thread-safe. One batch is under way at a time: take(), then settle()."""
+    """One batch is under way at a time: take(), then settle()."""
 
     def __init__(self, interval: float) -> None:
         self._interval = interval
@@ -42,17 +52,20 @@ class ReportQueue:
         self._reported: dict[str, Status] = {}
         self._forgotten: set[str] = set()
 
+    @_locked()
     def __len__(self) -> int:
         return sum(map(len, self._pending.values()))
 
     def __contains__(self, port_id: str) -> bool:
         return port_id in self._pending
 
+    @_locked()
     def last_word(self, port_id: str) -> Status | None:
         """What the server will have heard last, once the queue is empty."""
         pending = self._pending.get(port_id)
         return pending[-1].status if pending else self._reported.get(port_id)
 
+    @_locked()
     def is_refreshing(self) -> bool:
         """Is a request for l2population's entries still on its way?"""
         return any(
@@ -61,6 +74,7 @@ class ReportQueue:
             for report in reports
         )
 
+    @_locked()
     def up(self, port_id: str, refresh: bool = False, is_routine: bool = False) -> None:
         """An UP is sent again, since it also lifts the server's provisioning block."""
         is_routine &= self.last_word(port_id) is not Status.DOWN
@@ -72,11 +86,13 @@ class ReportQueue:
         pending.append(Report(port_id, Status.UP, refresh, is_routine))
         self._forgotten.discard(port_id)
 
+    @_locked()
     def correct_to_up(self, port_id: str) -> None:
         self._pending.setdefault(
             port_id, [Report(port_id, Status.UP, is_correction=True)]
         )
 
+    @_locked()
     def down(self, port_id: str, again: bool = False) -> None:
         """`again` is for a port that the server has as ACTIVE despite our last word."""
         pending = self._pending.get(port_id)
@@ -85,12 +101,14 @@ class ReportQueue:
         elif again or self.last_word(port_id) is not Status.DOWN:
             self._pending[port_id] = [Report(port_id, Status.DOWN)]
 
+    @_locked()
     def forget(self, port_id: str) -> None:
         """Remember nothing of the port, once its last report has been sent."""
         self._reported.pop(port_id, None)
         if port_id in self._pending:
             self._forgotten.add(port_id)
 
+    @_locked()
     def take(self, limit: int, now: float) -> list[Report]:
         """The next batch. It stays in the queue, so a failed call loses nothing.
 
@@ -102,6 +120,7 @@ class ReportQueue:
         awaited = [report for report in due if not report.is_routine]
         return awaited[:limit] or due[: max(1, limit // 2)]
 
+    @_locked()
     def settle(
         self, batch: Iterable[Report], refused: Collection[str], now: float
     ) -> None:

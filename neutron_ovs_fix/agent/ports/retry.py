@@ -45,9 +45,6 @@ class Backoff:
         self._period = period
         self._records: dict[Hashable, _Record] = {}
 
-    def allows(self, subject: Hashable, now: float) -> bool:
-        return self.allows_at(subject) <= now
-
     def allows_at(self, subject: Hashable) -> float:
         record = self._records.get(subject)
         return record.at + self._pause(record) if record else -math.inf

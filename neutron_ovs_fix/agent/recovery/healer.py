@@ -65,7 +65,7 @@ class Healer:
     def _heal(self, bridge: Bridge) -> None:
         integration = self._parts.writer.integration
         with _watching(bridge) as touched:
-            dump = self._dump(bridge)
+            dump = self._comparisons[bridge.name].read(bridge.dump())
             # Without its canary the switch has restarted, and ports may have new
             # numbers. That is for the loop to find out, before anything is put back.
             if bridge is integration:
@@ -85,9 +85,6 @@ class Healer:
         named = (bridge for bridge in bridges if bridge and bridge.br_name == name)
         return {cookie for bridge in named for cookie in bridge.reserved_cookies}
 
-    def _dump(self, bridge: Bridge) -> Dump:
-        return self._comparisons[bridge.name].read(bridge.dump())
-
     def _undo_drift(
         self, bridge: Bridge, before: Dump, touched: set[str], has_filters: bool
     ) -> None:
@@ -96,7 +93,7 @@ class Healer:
         now, reserved = self._clock(), self._reserved_cookies(bridge.name)
 
         def may_repair(owner: Owner) -> bool:
-            if has_filters or self._backoff.allows(owner, now):
+            if has_filters or self._backoff.allows_at(owner) <= now:
                 return True
             self._watches[bridge].suspect(self._backoff.allows_at(owner))
             return False
@@ -116,7 +113,7 @@ class Healer:
             table.not_normalised.difference_update(claim.flow.key for claim in claims)
         # Only what has changed on the switch is a repair. The rest was a matter of
         # spelling.
-        after = self._dump(bridge)
+        after = comparison.read(bridge.dump())
 
         def has_changed(flow: Flow) -> bool:
             key = flow.key

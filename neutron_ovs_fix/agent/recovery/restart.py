@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Callable
 
 from oslo_log import log as logging
@@ -17,16 +16,14 @@ from neutron_ovs_fix.agent.wiring.parts import Parts
 LOG = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass
 class Restart:
-    parts: Parts
-    replay: Replay
-    #: ovs-vswitchd answered at the beginning of this iteration.
-    has_switch: bool = True
-    #: It has restarted, and its bridges are yet to be set up again.
-    is_due: bool = False
-    _filters_lost: bool = False
-    _obstacle: str | None = None
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self.replay = parts, Replay(parts)
+        #: ovs-vswitchd answered at the beginning of this iteration.
+        self.has_switch = True
+        #: It has restarted, and its bridges are yet to be set up again.
+        self.is_due = self._filters_lost = False
+        self._obstacle: str | None = None
 
     @property
     def has_bridges(self) -> bool:
@@ -63,7 +60,7 @@ class Restart:
         fence.close_rows(parts.agent.int_br, [row.name for row in rows])
         # The driver is about to forget its ports, but may have written flows for some
         # since the restart.
-        if filtered and parts.firewall.has_flows():
+        if filtered and parts.firewall.egress_flows():
             parts.firewall.remove(filtered)
 
     def bridge_recreated(self) -> None:

@@ -6,7 +6,7 @@ import collections
 import enum
 import math
 import re
-from typing import Iterator, Sequence
+from typing import Iterator
 
 from oslo_log import log as logging
 
@@ -39,10 +39,8 @@ class Stage(enum.Enum):
 class Sweep:
     """br-int goes first, because an old flow there may be a rule that was revoked."""
 
-    def __init__(
-        self, parts: Parts, safeguard: Safeguard, earlier_run: Sequence[str]
-    ) -> None:
-        """`earlier_run` has the lines of br-int's dump at the start."""
+    def __init__(self, parts: Parts, safeguard: Safeguard) -> None:
+        earlier_run, parts.earlier_run = parts.earlier_run, []
         agent, self._ledger = parts.agent, parts.ledger
         self._parts, self._safeguard = parts, safeguard
         self._leftovers = [
@@ -77,7 +75,9 @@ class Sweep:
             is_urgent = self._ledger.starts_together and any(p.wired for p in ports)
             return not any(_is_worth_waiting_for(port, is_urgent) for port in ports)
         if self.stage is Stage.SERVER:
-            is_told = self.knows_tunnels and not self._parts.reporter.is_refreshing()
+            is_told = (
+                self.knows_tunnels and not self._parts.reporter.queue.is_refreshing()
+            )
             return is_told and not self._awaits_a_wiring()
         # In a busy cloud the pushes never stop, so a pause is not awaited for ever.
         interval, due = self._ledger.interval, self._entries_due

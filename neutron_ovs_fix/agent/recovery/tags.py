@@ -25,7 +25,7 @@ class Tags:
     def check(self, changed: set[str], snapshot: Snapshot, now: float) -> None:
         """`changed` are names of rows. The next plan puts them right."""
         self._to_recheck |= changed
-        names = {name for name in self._to_recheck if self._backoff.allows(name, now)}
+        names = {n for n in self._to_recheck if self._backoff.allows_at(n) <= now}
         if not names:
             return
         tags = fence.read_tags(self._parts.agent.int_br, sorted(names))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any, Iterator, Mapping
+from typing import Any, Mapping
 
+from neutron_ovs_fix.agent.flows.messages import mac_text
 from neutron_ovs_fix.agent.jobs import NotYet
 from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.neutron.protocols import Details
@@ -23,7 +24,7 @@ class DvrClient:
         self._dvr_agent, self._wired, self._rpc = dvr_agent, wired, rpc
         self._client = dvr_agent.plugin_rpc
         patches.apply("dvr", dvr_agent, self)
-        self._tearing_down = False
+        self.is_tearing_down = False
         # Pushes keep this set up to date. Neutron replaces it before it asks anew.
         self._known_macs = dvr_agent.registered_dvr_macs
 
@@ -32,14 +33,6 @@ class DvrClient:
         if name.startswith("get_"):
             return functools.partial(self._rpc.ask, attribute)
         return attribute
-
-    @contextlib.contextmanager
-    def tearing_down(self) -> Iterator[None]:
-        self._tearing_down = True
-        try:
-            yield
-        finally:
-            self._tearing_down = False
 
     def get_dvr_mac_address_list(self, context: Any) -> Any:
         """Neutron asks this after a switch restart, and would die of a timeout."""
@@ -53,13 +46,13 @@ class DvrClient:
         port_ids = filters.get("id", ())
         if len(port_ids) != 1 or port_ids[0] not in self._wired:
             return self._rpc.ask(self._client.get_ports, context, filters=filters)
-        if self._tearing_down and not self._has_router(port_ids[0]):
+        if self.is_tearing_down and not self._has_router(port_ids[0]):
             return []  # Given address pairs but no router, Neutron's teardown raises.
         return [self._port(port_ids[0])]
 
     def get_ports_on_host_by_subnet(self, context: Any, host: str, subnet: str) -> Any:
         """A teardown asks this to spare the address pairs that other ports share."""
-        if not self._tearing_down:
+        if not self.is_tearing_down:
             call = self._client.get_ports_on_host_by_subnet
             return self._rpc.ask(call, context, host, subnet)
         return [
@@ -80,7 +73,7 @@ class DvrClient:
             "allowed_address_pairs": [
                 {
                     "ip_address": str(pair["ip_address"]),
-                    "mac_address": str(pair["mac_address"]).replace("-", ":").lower(),
+                    "mac_address": mac_text(pair["mac_address"]),
                 }
                 for pair in pairs
             ],

@@ -34,11 +34,11 @@ class Lookups:
     rpc: Rpc
     jobs: Jobs
     prepare_extensions: Callable[[Details], None]
-    #: The ports that have had a device here.
-    plugged_before: set[str]
 
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
+        #: The ports that have had a device here.
+        self.plugged_before: set[str] = set()
         #: The ports to look up, and whether to pull each although it is cached.
         self._wanted: dict[str, bool] = {}
         #: Those of them that pass traffic meanwhile, on an earlier run's flows.

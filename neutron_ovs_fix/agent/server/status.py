@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any, Callable, Iterable
 
 from neutron.api.rpc.callbacks.consumer import registry as push_registry
@@ -24,73 +23,48 @@ class Reporter:
         self._identity = agent.agent_id, agent.conf.host
         self._refresh_argument = releases.refresh_argument(agent.plugin_rpc)
         self._cache, self._jobs, self._clock = cache, jobs, jobs.clock
-        self._lock = threading.Lock()
-        self._queue = ReportQueue(jobs.interval)
+        self.queue = ReportQueue(jobs.interval)
 
     def up(self, port_id: str, refresh: bool = False) -> None:
-        with self._lock:
-            self._queue.up(port_id, refresh, is_routine=self._is_active(port_id))
-
-    def correct_to_up(self, port_id: str) -> None:
-        with self._lock:
-            self._queue.correct_to_up(port_id)
+        self.queue.up(port_id, refresh, is_routine=self._is_active(port_id))
 
     def down(self, port_id: str, again: bool = False) -> None:
         """Report the port down if it was up, by our last word or else by the cache."""
-        with self._lock:
-            if self._is_active(port_id) or self._queue.last_word(port_id):
-                self._queue.down(port_id, again)
+        if self._is_active(port_id) or self.queue.last_word(port_id):
+            self.queue.down(port_id, again)
 
     def _is_active(self, port_id: str) -> bool:
         return getattr(self._cache.port(port_id), "status", None) == "ACTIVE"
 
     def withdraw(self, port_id: str) -> None:
         """Replace an unsent UP by a DOWN, which is not sent for a guest elsewhere."""
-        if self.is_pending(port_id):
+        if port_id in self.queue:
             self.down(port_id)
-
-    def forget(self, port_id: str) -> None:
-        with self._lock:
-            self._queue.forget(port_id)
-
-    def is_pending(self, port_id: str) -> bool:
-        return port_id in self._queue
-
-    def unsent(self) -> int:
-        with self._lock:
-            return len(self._queue)
-
-    def is_refreshing(self) -> bool:
-        with self._lock:
-            return self._queue.is_refreshing()
 
     def send(self) -> None:
         """Start on what is due. Each iteration calls this, so failures are retried."""
-        if self._take():
+        if self.queue.take(BATCH, self._clock()):
             self._jobs.add("report statuses", self._send_all)
 
-    def _take(self) -> list[Report]:
-        with self._lock:
-            return self._queue.take(BATCH, self._clock())
-
     def _send_all(self) -> None:
-        while batch := self._take():
-            refused = self._send(batch)
-            with self._lock:
-                self._queue.settle(batch, refused, self._clock())
+        while batch := self.queue.take(BATCH, self._clock()):
+            self.queue.settle(batch, self._send(batch), self._clock())
 
     def _send(self, batch: list[Report]) -> set[str]:
         """Returns the ports whose status the server has failed to set."""
+        cache = self._cache
+        # Nova would take a migrating port's change to ACTIVE for the target's word.
         up = [
             report.port_id
             for report in batch
             if report.status is Status.UP
-            and not (report.is_correction and self._is_migrating(report.port_id))
+            and not (report.is_correction and is_migrating(cache.port(report.port_id)))
         ]
+        # A DOWN would withdraw l2population's entries for a guest that runs elsewhere.
         down = [
-            report.port_id
-            for report in batch
-            if report.status is Status.DOWN and not self._has_moved(report.port_id)
+            id_
+            for id_ in (r.port_id for r in batch if r.status is Status.DOWN)
+            if not (cache.is_deleted(id_) or cache.is_guest_elsewhere(id_))
         ]
         if not up and not down:
             return set()
@@ -103,18 +77,6 @@ class Reporter:
         if refused:
             LOG.error("The server could not set the status of ports %s", refused)
         return refused
-
-    def _is_migrating(self, port_id: str) -> bool:
-        """Nova would then take a change to ACTIVE for the target's word."""
-        return is_migrating(self._cache.port(port_id))
-
-    def _has_moved(self, port_id: str) -> bool:
-        """Is the port deleted, or is it a guest's and bound elsewhere?
-
-        A DOWN would then withdraw l2population's entries for a guest that runs.
-        """
-        cache = self._cache
-        return cache.is_deleted(port_id) or cache.is_guest_elsewhere(port_id)
 
 
 class StatusWatch:
@@ -159,7 +121,7 @@ class StatusWatch:
         """Returns the ports that were ACTIVE because they left before the start."""
         now, stale = self._jobs.clock(), []
         for port_id, at in list(self._rechecks.items()):
-            if self._reporter.is_pending(port_id):
+            if port_id in self._reporter.queue:
                 self.recheck(port_id)
             elif at <= now:
                 del self._rechecks[port_id]
@@ -175,7 +137,7 @@ class StatusWatch:
         if not (port and binding and binding.host == self._host):
             return False
         if port.status == "DOWN" and right is Status.UP:
-            self._reporter.correct_to_up(port_id)
+            self._reporter.queue.correct_to_up(port_id)
         elif port.status == "DOWN" and not right and self._cache.is_guest(port_id):
             # After a rollback, Neutron may finish with the port and report nothing.
             self.recheck(port_id)
@@ -187,5 +149,5 @@ class StatusWatch:
         )
         if is_wrong:
             self._reporter.down(port_id, again=True)
-            self._reporter.forget(port_id)
+            self._reporter.queue.forget(port_id)
         return bool(is_wrong)

@@ -86,7 +86,7 @@ class Bridge:
         with self.lock:
             changes = self.table.changes()
         if self.withholds_first_table:
-            return {key: c for key, c in changes.items() if not c.opens(table=0)}
+            return {k: c for k, c in changes.items() if c.flow.table or not c.desired}
         return changes
 
     @property

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 import struct
-from typing import Any, Callable, Protocol
+from typing import Any, Callable
 
 import netaddr
 from os_ken.app.ofctl import exception as ofctl_exception
@@ -20,12 +20,6 @@ NXT_CT_FLUSH_ZONE = 29
 NXT_CT_FLUSH = 32  # from OVS 3.1 on
 ORIGINAL_TUPLE, ZONE = 0, 2
 SOURCE, DESTINATION = 0, 1
-
-
-class Conntrack(Protocol):
-    def flush_zone(self, zone: int) -> None: ...
-
-    def flush_address(self, zone: int, address: str) -> None: ...
 
 
 class KernelConntrack:

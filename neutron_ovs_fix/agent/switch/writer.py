@@ -31,7 +31,7 @@ class Writer:
         self.bridges: dict[str, Bridge] = {}
         #: Called before a batch is committed, to finish what has been put off.
         self.before_commit: Callable[[], None] = lambda: None
-        self._scope = _Scope()
+        self.scope = _Scope()
 
     def bridge(self, name: str, ofctl: Ofctl) -> Bridge:
         """Neutron makes a physical bridge's object anew whenever it sets that up."""
@@ -43,24 +43,24 @@ class Writer:
 
     @property
     def in_batch(self) -> bool:
-        return self._scope.depth > 0
+        return self.scope.depth > 0
 
     @contextlib.contextmanager
     def batch(self) -> Iterator[None]:
         """As in stock, what was asked for before an exception is still written."""
-        self._scope.depth += 1
+        self.scope.depth += 1
         try:
             yield
         finally:
             try:
-                if self._scope.depth == 1:
+                if self.scope.depth == 1:
                     self.commit()
             finally:
-                self._scope.depth -= 1
+                self.scope.depth -= 1
 
     @contextlib.contextmanager
     def on_behalf_of(self, owner: Owner, mute_deletes: bool = False) -> Iterator[None]:
-        scope = self._scope
+        scope = self.scope
         before = scope.owner, scope.mutes_deletes
         scope.owner, scope.mutes_deletes = owner, mute_deletes
         try:
@@ -71,7 +71,7 @@ class Writer:
     @contextlib.contextmanager
     def rewriting(self, owner: Owner, mute_deletes: bool = False) -> Iterator[None]:
         """What is written here becomes all that the owner has, unless this raises."""
-        if self._scope.owner == owner:
+        if self.scope.owner == owner:
             yield
             return
         with self.batch(), self.on_behalf_of(owner, mute_deletes):
@@ -91,21 +91,13 @@ class Writer:
 
     # Changes
 
-    @property
-    def owner(self) -> Owner | None:
-        return self._scope.owner
-
-    @property
-    def mutes_deletes(self) -> bool:
-        return self._scope.mutes_deletes
-
     def add(self, bridge: Bridge, flow: Flow) -> None:
         with bridge.lock:
-            bridge.table.add(flow, self.owner or bridge.owner)
+            bridge.table.add(flow, self.scope.owner or bridge.owner)
 
     def delete(self, bridge: Bridge, selector: Selector) -> None:
         with bridge.lock:
-            if self._scope.mutes_deletes:
+            if self.scope.mutes_deletes:
                 bridge.table.delete_untracked(selector)
             else:
                 bridge.table.delete(selector)
@@ -120,11 +112,11 @@ class Writer:
 
     def commit(self) -> None:
         """Only the agent's loop calls this, since only it makes batches."""
-        self._scope.depth += 1  # What was put off belongs to this commit.
+        self.scope.depth += 1  # What was put off belongs to this commit.
         try:
             self.before_commit()
         finally:
-            self._scope.depth -= 1
+            self.scope.depth -= 1
         # br-int goes last, so that a guest's way out is there before it.
         bridges = sorted(self.bridges.values(), key=lambda b: b is self.integration)
         for bridge in bridges:

@@ -41,7 +41,7 @@ def _state(port: Port) -> str:
 class Metrics:
     def __init__(self, path: str, parts: Parts, repairs: Mapping[str, int]) -> None:
         self._path, self._ledger = path, parts.ledger
-        self._reporter, self._repairs = parts.reporter, repairs
+        self._unsent, self._repairs = parts.reporter.queue, repairs
         self._registry = prometheus_client.CollectorRegistry()
         self._latency = prometheus_client.Histogram(
             f"{_PREFIX}wiring_seconds",
@@ -98,6 +98,6 @@ class Metrics:
         for reason, count in self._repairs.items():
             repairs.add_metric([reason], count)
         yield repairs
-        values = self._reporter.unsent(), self._now - self._read_at, time.time()
+        values = len(self._unsent), self._now - self._read_at, time.time()
         for (name, description), value in zip(_GAUGES.items(), values):
             yield core.GaugeMetricFamily(_PREFIX + name, description, value=value)

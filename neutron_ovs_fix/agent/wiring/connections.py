@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Callable, Iterable
 
 import netaddr
@@ -11,11 +10,7 @@ from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron import releases
 from neutron_ovs_fix.agent.neutron.protocols import NeutronAgent
 from neutron_ovs_fix.agent.server.cache import Cache
-from neutron_ovs_fix.agent.switch.conntrack import (
-    Conntrack,
-    KernelConntrack,
-    UserspaceConntrack,
-)
+from neutron_ovs_fix.agent.switch.conntrack import KernelConntrack, UserspaceConntrack
 from neutron_ovs_fix.agent.wiring.firewall import Firewall
 
 _FLUSH = "flush connections"
@@ -26,39 +21,38 @@ class Connections:
         self, agent: NeutronAgent, firewall: Firewall, cache: Cache, jobs: Jobs
     ) -> None:
         self._cache, self._jobs = cache, jobs
-        self._conntrack: Conntrack | None
-        if not (firewall.uses_flows and agent.conf.ovs_fix.flush_conntrack):
-            self._conntrack = None  # The iptables firewalls flush for themselves.
-        elif agent.conf.OVS.datapath_type == "system":
-            self._conntrack = KernelConntrack(releases.run_conntrack)
-        else:
-            self._conntrack = UserspaceConntrack(agent.int_br.send_extension)
+        # The iptables firewalls flush for themselves.
+        self._flushes = firewall.uses_flows and agent.conf.ovs_fix.flush_conntrack
+        self._conntrack = (
+            KernelConntrack(releases.run_conntrack)
+            if agent.conf.OVS.datapath_type == "system"
+            else UserspaceConntrack(agent.int_br.send_extension)
+        )
         #: The local VLANs that wait for a flush, each with what is to follow it.
         self._unflushed: dict[int, Callable[[], None]] = {}
 
     def flush_port(
         self, port_id: str, network_id: str, vlan: int, addresses: Iterable[str]
     ) -> None:
-        def flush(conntrack: Conntrack) -> None:
+        def flush() -> None:
             in_use = self._used_by_others(port_id, network_id)
             for address in addresses:
                 if address not in in_use:
-                    conntrack.flush_address(vlan, address)
+                    self._conntrack.flush_address(vlan, address)
 
-        if self._conntrack:
-            job = functools.partial(flush, self._conntrack)
-            self._jobs.add(_FLUSH, job, (vlan, port_id))
+        if self._flushes:
+            self._jobs.add(_FLUSH, flush, (vlan, port_id))
 
     def keep(self, port_id: str, vlan: int) -> None:
         """The port runs again, so a flush that has failed must not be made up for."""
         self._jobs.discard(_FLUSH, (vlan, port_id))
 
     def flush_vlan(self, vlan: int, then: Callable[[], None]) -> None:
-        def flush(conntrack: Conntrack) -> None:
-            conntrack.flush_zone(vlan)
+        def flush() -> None:
+            self._conntrack.flush_zone(vlan)
             self._unflushed.pop(vlan, lambda: None)()
 
-        if not self._conntrack:
+        if not self._flushes:
             then()
             return
         # A port's flush that has failed must not meet the VLAN's next network.
@@ -66,7 +60,7 @@ class Connections:
             if key[0] == vlan:
                 self._jobs.discard(_FLUSH, key)
         self._unflushed[vlan] = then
-        self._jobs.add(_FLUSH, functools.partial(flush, self._conntrack), (vlan, ""))
+        self._jobs.add(_FLUSH, flush, (vlan, ""))
 
     def give_up_on_a_vlan(self) -> None:
         """No other is free. The one that has waited longest has fewest connections."""

@@ -24,7 +24,7 @@ class Firewall:
         self._driver = sg_agent.firewall
         self.uses_flows = hasattr(self._driver, "conj_ip_manager")
         self.uses_chains = hasattr(self._driver, "iptables")
-        self._has_failed = self._keeps_chains = False
+        self._has_failed = self.is_tearing_down = False
         if self.uses_chains:
             patches.apply("sg_agent", sg_agent, self)
             self._first_apply = patches.apply("iptables", self._driver, self)
@@ -41,7 +41,11 @@ class Firewall:
         self._driver.filter_defer_apply_off()
 
     def remove_filters(self, neutron: Any, port_ids: Collection[str]) -> None:
-        if not self._keeps_chains:
+        """A parked port keeps its chains. They name no ofport, so they harm nobody.
+
+        Removing them would end the connections of a guest that is only suspended.
+        """
+        if not self.is_tearing_down:
             neutron(port_ids)
 
     def filtered(self, port_ids: Iterable[str]) -> set[str]:
@@ -79,19 +83,6 @@ class Firewall:
             if self._sg_agent.devices_to_refilter is due:
                 due.difference_update(port_ids)  # Neutron did not get that far.
 
-    @contextlib.contextmanager
-    def keeping_chains(self) -> Iterator[None]:
-        """Keep Neutron's teardown from removing the filter of a port that is parked.
-
-        Chains do not name an ofport, so they harm nobody. Removing them would end the
-        connections of a guest that is only suspended.
-        """
-        self._keeps_chains = True
-        try:
-            yield
-        finally:
-            self._keeps_chains = False
-
     def has_lost_its_flows(self) -> bool:
         """Neutron also sees a restart if somebody deletes just its canary flow.
 
@@ -100,12 +91,9 @@ class Firewall:
         if self.uses_chains:
             flows = self._bridge.dump_flows(CONSTANTS.ARP_SPOOF_TABLE)
             return all(flow.priority for flow in flows)
-        return self.uses_flows and all(flow.priority for flow in self._egress_flows())
+        return self.uses_flows and all(flow.priority for flow in self.egress_flows())
 
-    def has_flows(self) -> bool:
-        return bool(self._egress_flows())
-
-    def _egress_flows(self) -> Any:
+    def egress_flows(self) -> Any:
         """The driver gives this table a flow of priority 0 when it starts."""
         return self._bridge.dump_flows(CONSTANTS.BASE_EGRESS_TABLE)
 

@@ -66,9 +66,12 @@ def _release(parts: Parts, rows: Mapping[str, Row]) -> None:
 
 
 def _tear_down(parts: Parts, port_ids: Sequence[str]) -> None:
-    deadline = parts.rpc.deadline()
-    with parts.firewall.keeping_chains(), parts.dvr.tearing_down(), deadline:
-        parts.agent.treat_devices_removed(set(port_ids))
+    parts.firewall.is_tearing_down = parts.dvr.is_tearing_down = True
+    try:
+        with parts.rpc.deadline():
+            parts.agent.treat_devices_removed(set(port_ids))
+    finally:
+        parts.firewall.is_tearing_down = parts.dvr.is_tearing_down = False
 
 
 def forget(parts: Parts, port_ids: Sequence[str]) -> None:
@@ -81,6 +84,6 @@ def forget(parts: Parts, port_ids: Sequence[str]) -> None:
             if parts.cache.is_guest_elsewhere(port_id):
                 parts.reporter.withdraw(port_id)
             parts.lookups.forget(port_id)
-            parts.reporter.forget(port_id)
+            parts.reporter.queue.forget(port_id)
             del parts.ledger.ports[port_id]
         parts.firewall.remove(parts.vlans.review(parts.ledger))

@@ -22,6 +22,7 @@ LOG = logging.getLogger(__name__)
 PUSH = "carry out a push"
 _FLOOD_TABLE = releases.CONSTANTS.FLOOD_TO_TUN
 _OUTPUT = re.compile(r"output:(\d+)")
+_Push = Callable[..., None]
 
 
 class Tunnels:
@@ -36,7 +37,7 @@ class Tunnels:
         self._flooded: dict[int, set[int]] | None = collections.defaultdict(set)
 
     def carry_out(
-        self, push: Callable[[], None], retires: bool = False, **tunnel: str
+        self, push: _Push, context: Any, tunnel: dict[str, str], retires: bool = False
     ) -> None:
         """Carry out a push about one host's tunnel, now or when that succeeds."""
         agent = self._agent
@@ -49,12 +50,12 @@ class Tunnels:
             if retires and ofport and not agent.l2_pop:
                 for _network_id, mapping in releases.local_vlans(agent.vlan_manager):
                     stop_flooding(agent, mapping, {ofport})
-            self._carry_out(address, push)
+            self._carry_out(address, push, context, **tunnel)
 
         if agent.enable_tunneling:
             self.jobs.run(PUSH, job, (kind, address))
 
-    def carry_out_entries(self, push: Callable[[Any], None], entries: Any) -> None:
+    def carry_out_entries(self, push: _Push, context: Any, entries: Any) -> None:
         """After a failure each entry is tried alone, until a newer one replaces it."""
         if not self._agent.enable_tunneling:
             return
@@ -71,23 +72,23 @@ class Tunnels:
             self.jobs.discard(PUSH, key)
         try:
             with self.hearing():
-                push(entries)
+                push(context, entries)
             failed = set(self._agent.tun_br.unmade_tunnels)
         except Exception:
             LOG.exception("l2population's entries will be tried again")
             failed = {address for address, _single in singles.values()}
         for key, (address, single) in singles.items():
             if address in failed:
-                again = functools.partial(push, single)
-                self.jobs.add(
-                    PUSH, functools.partial(self._carry_out, address, again), key
+                again = functools.partial(
+                    self._carry_out, address, push, context, single
                 )
+                self.jobs.add(PUSH, again, key)
 
-    def _carry_out(self, address: str, push: Callable[[], None]) -> None:
+    def _carry_out(self, address: str, push: _Push, /, *args: Any, **kw: Any) -> None:
         unmade = self._agent.tun_br.unmade_tunnels
         unmade.discard(address)
         with self.hearing():
-            push()
+            push(*args, **kw)
         if address in unmade:
             raise RuntimeError(f"the tunnel to {address} has no ofport")
 
@@ -110,8 +111,7 @@ class Tunnels:
                 self._last_push = self._clock()
 
     def heard_of_flooding(self, vlan: int, ofport: int) -> None:
-        flooded = self._flooded
-        if flooded is not None:
+        if (flooded := self._flooded) is not None:
             flooded[vlan].add(ofport)
 
     def quiet_since(self) -> float:
@@ -138,9 +138,7 @@ class Tunnels:
         """
         agent = self._agent
         with self.pause() as is_paused:
-            if not is_paused:
-                return False
-            if agent.enable_tunneling and self._flooded is not None:
+            if is_paused and agent.enable_tunneling and self._flooded is not None:
                 known = {n for by in agent.tun_br_ofports.values() for n in by.values()}
                 for _network_id, mapping in releases.local_vlans(agent.vlan_manager):
                     named = self._flooded.get(mapping.vlan) if agent.l2_pop else None
@@ -149,8 +147,9 @@ class Tunnels:
                 for restored in releases.restored_flood_lists(agent):
                     restored.clear()
                 _delete_ports(agent, known)
-            self._flooded = None
-            return True
+            if is_paused:
+                self._flooded = None
+            return is_paused
 
 
 def flood_list(agent: NeutronAgent, mapping: Any) -> set[int]:

@@ -84,7 +84,8 @@ def test_a_delete_from_a_table_that_learns_reaches_the_switch(table):
 
 def test_a_flow_that_was_written_directly_outlives_an_earlier_wide_delete(table):
     table.delete(read_selector("in_port=1", strict=False))
-    table.added(flow("in_port=1"), BRIDGE)
+    table.add(flow("in_port=1"), BRIDGE)
+    table.confirm([flow("in_port=1").key])
     assert commit(table)[-1] == flow("in_port=1").add_line()
 
 

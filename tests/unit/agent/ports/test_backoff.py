@@ -5,7 +5,7 @@ def fight(backoff, until):
     """The times of the repairs, if the damage is seen again after each period."""
     times = []
     for now in range(0, until, 10):
-        if backoff.allows("row", now):
+        if backoff.allows_at("row") <= now:
             backoff.repaired("row", now)
             times.append(now)
     return times
@@ -24,5 +24,5 @@ def test_a_repair_that_lasts_is_forgotten():
 def test_one_subject_does_not_delay_another():
     backoff = Backoff(10)
     fight(backoff, 100)
-    assert not backoff.allows("row", 100)
-    assert backoff.allows("another row", 100)
+    assert backoff.allows_at("row") > 100
+    assert backoff.allows_at("another row") <= 100
