@@ -32,7 +32,7 @@ class Server:
             assert server["status"] != "ERROR", server.get("fault")
             return server["status"] == status and not server["OS-EXT-STS:task_state"]
 
-        wait_for(arrived, f"the server to be {statuses}", _PATIENCE, interval=1)
+        wait_for(arrived, f"the server to be {status}", _PATIENCE, interval=1)
         if status == "ACTIVE":
             console = self.node.console(self.id)
             size = console.stat().st_size
@@ -112,8 +112,8 @@ class Server:
             )
             return found in statuses
 
-        wait_for(arrived, f"the migration to be {status}", _PATIENCE, interval=1)
-        if status == "completed":
+        wait_for(arrived, f"the migration to be {statuses}", _PATIENCE, interval=1)
+        if statuses == ("completed",):
             self._wait_for("ACTIVE")
 
     def abort_migration(self):
