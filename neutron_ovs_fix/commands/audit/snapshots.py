@@ -92,26 +92,29 @@ def add_options(
         help="write Prometheus textfile metrics, also when the run fails",
     )
     host = parser.add_argument_group("this host")
-    for option, metavar in (("--config-file", "<file>"), ("--config-dir", "<folder>")):
-        _collect(host, option, "config", metavar, "as given to the agent (repeatable)")
+    add_config_options(host)
     host.add_argument(
         "--wait",
         type=arguments.whole_number(0),
         metavar="<seconds>",
         help=f"time between the two snapshots (default: {default_wait})",
     )
-    host.add_argument(
+    add_cloud_options(parser.add_argument_group("the cloud"), argv)
+
+
+def add_config_options(group: Any) -> None:
+    for option, metavar in (("--config-file", "<file>"), ("--config-dir", "<folder>")):
+        _collect(group, option, "config", metavar, "as given to the agent (repeatable)")
+    group.add_argument(
         "--timeout",
         type=arguments.whole_number(1),
         default=60,
         metavar="<seconds>",
-        help="give up if Open vSwitch or the cloud takes longer to answer"
-        " (default: %(default)s)",
+        help="give up if an answer takes longer (default: %(default)s)",
     )
-    _add_cloud_options(parser.add_argument_group("the cloud"), argv)
 
 
-def _add_cloud_options(group: Any, argv: Sequence[str]) -> None:
+def add_cloud_options(group: Any, argv: Sequence[str]) -> None:
     about = (
         "ask this cloud of clouds.yaml, as an admin; the other --os-* options and the"
         " OS_* variables work as for `openstack`"
