@@ -15,6 +15,7 @@ from oslo_config import cfg
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent import jobs, options
+from neutron_ovs_fix.agent.control import health
 from neutron_ovs_fix.agent.extensions.manager import BRIDGE_OVERRIDES
 from neutron_ovs_fix.agent.flows.owners import Kind, Owner
 from neutron_ovs_fix.agent.iteration.loop import Loop
@@ -46,7 +47,6 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        LOG.info("neutron-ovs-fix is running on Neutron %s", stock.release())
         if stock.major_release() > stock.NEWEST_TESTED:
             LOG.warning(
                 "Neutron %s is newer than any that neutron-ovs-fix was tested on. Its "
@@ -55,6 +55,8 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             )
         conf = conf or cfg.CONF
         conf.register_opts(options.OPTIONS, options.GROUP)
+        for key in options.unknown_keys(conf):
+            LOG.warning("Ignoring %s, which is no option of neutron-ovs-fix", key)
         tuning.set_worker_poll()
         tuning.shorten_privsep_log()
         self._jobs = jobs.Jobs(conf.AGENT.polling_interval, time.monotonic)
@@ -71,6 +73,20 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._loop = Loop(self._parts, self._entries, self._repairs)
         self._restart, self._sweep = self._loop.restart, self._loop.sweep
         self._starting = False
+
+    def daemon_loop(self) -> None:
+        if path := self.conf.ovs_fix.control_socket:
+            self._loop.control.open(path)
+        super().daemon_loop()
+
+    def rpc_loop(self, polling_manager: Any) -> None:
+        """Up to here, Neutron may still refuse to start, or wait for the server."""
+        LOG.info(
+            "neutron-ovs-fix is running on Neutron %(neutron)s "
+            "(neutron-ovs-fix %(version)s)",
+            health.VERSIONS,
+        )
+        super().rpc_loop(polling_manager)
 
     @staticmethod
     def _get_ofport_moves(current: dict[str, int], previous: dict[str, int]) -> Any:
@@ -191,11 +207,18 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         return recreated
 
     def _report_state(self) -> None:
-        self.agent_state["configurations"]["repairs"] = dict(self._repairs.counts)
-        if not self._starting and self._restart.is_due:
-            jobs.start(super()._report_state)  # No filter may wait for this.
-        else:
+        reported = self.agent_state["configurations"]
+        reported["repairs"] = dict(self._repairs.counts)
+        if self._starting:
+            reported["ovs_fix"] = health.STARTING
             super()._report_state()
+            return
+        reported["ovs_fix"] = self._loop.control.health.summary()
+        report = self._loop.control.health.reporting()(super()._report_state)
+        if self._restart.is_due:
+            jobs.start(report)  # No filter may wait for this.
+        else:
+            report()
 
     def tunnel_sync(self) -> Any:
         if self._restart.is_due or self._restart.replay.is_under_way:

@@ -52,6 +52,7 @@ class Jobs:
         self._lock = threading.Lock()
         self._jobs: dict[str, dict[Hashable, _Job]] = {}
         self._running: set[str] = set()
+        self._last_errors: dict[str, str] = {}
 
     def add(
         self,
@@ -75,6 +76,14 @@ class Jobs:
 
     def keys(self, kind: str) -> list[Any]:
         return list(self._jobs.get(kind, ()))
+
+    def errors(self) -> dict[str, str]:
+        """The last error of each kind of which a job is failing. It takes no lock."""
+        return {
+            kind: error
+            for kind, error in self._last_errors.copy().items()
+            if any(j.retry.failures for j in self._jobs.get(kind, {}).copy().values())
+        }
 
     def discard(self, kind: str, key: Hashable) -> None:
         self._jobs.get(kind, {}).pop(key, None)
@@ -116,6 +125,7 @@ class Jobs:
         try:
             job.work()
         except Exception as error:
+            self._last_errors[kind] = repr(error)
             job.retry.failed(self.clock(), self.interval, job.slowest)
             LOG.warning("Could not %s, and will try again: %r", kind, error)
             LOG.debug("That error's traceback", exc_info=True)

@@ -28,12 +28,32 @@ OPTIONS = [
         "the latest by a comparison after this many seconds. 0 turns both off.",
     ),
     cfg.StrOpt(
+        "control_socket",
+        default="$state_path/ovs-fix.sock",
+        help="The socket through which `neutron-ovs-fix agent` asks the agent. Only "
+        "root and the agent's user can open it. If this is empty, there is none.",
+    ),
+    cfg.StrOpt(
         "metrics_file",
         help="Write the agent's metrics to this file, for the textfile collector of "
         "Prometheus's node exporter. Its name must end in .prom, and the agent must "
         "be allowed to create files in its directory.",
     ),
 ]
+
+
+def unknown_keys(conf: cfg.ConfigOpts) -> list[str]:
+    """oslo.config passes over a misspelt key, and has no public way to list keys."""
+    known = {(GROUP.name, option.name) for option in OPTIONS}
+    files = getattr(getattr(conf, "_namespace", None), "_normalized", ())
+    found = {
+        f"[{section}] {key}"
+        for file in files
+        for section, keys in file.items()
+        for key in keys
+        if section.replace("-", "_") == GROUP.name and (section, key) not in known
+    }
+    return sorted(found)
 
 
 def list_opts() -> list[tuple[cfg.OptGroup, list[cfg.Opt]]]:

@@ -9,27 +9,29 @@ from typing import Sequence
 
 from cliff import app, commandmanager
 
+from neutron_ovs_fix import VERSION
 from neutron_ovs_fix.commands.output.status import Status, missing_package
 from neutron_ovs_fix.commands.output.text import printable
 
 _PACKAGE = "neutron_ovs_fix.commands"
 #: Each is imported only when it is run, or when --help lists it.
 COMMANDS = {
+    "agent history": "agent.command:AgentHistory",
+    "agent port": "agent.command:AgentPort",
+    "agent quarantine": "agent.command:AgentQuarantine",
+    "agent release": "agent.command:AgentRelease",
+    "agent resync": "agent.command:AgentResync",
+    "agent status": "agent.command:AgentStatus",
     "audit": "audit.command:Audit",
     "check": "check.command:Check",
     "diagnose": "diagnose.command:Diagnose",
+    "fleet": "fleet.command:Fleet",
     "leaked-ports": "leaked_ports.command:LeakedPorts",
+    "preview": "preview.command:Preview",
     "restore-ports": "leaked_ports.restore.command:RestorePorts",
 }
 #: The packages that pip knows by another name than `import` does.
 _DISTRIBUTIONS = {"openstack": "openstacksdk"}
-
-
-def _version() -> str:
-    try:
-        return metadata.version("neutron-ovs-fix")
-    except metadata.PackageNotFoundError:
-        return "(not installed)"
 
 
 def _make_printable(record: logging.LogRecord) -> bool:
@@ -49,7 +51,7 @@ class App(app.App):
             )
         super().__init__(
             "Find and remove what OpenStack networking left behind.",
-            _version(),
+            VERSION,
             manager,
             deferred_help=True,
         )
@@ -95,11 +97,13 @@ def _why_not_loaded(command: str, error: ImportError) -> str:
 
 def _command_first(argv: list[str]) -> list[str]:
     """Allow --os-cloud and its kin before the command, as `openstack` does."""
-    for index, word in enumerate(argv):
+    for index in range(len(argv)):
         before = argv[index - 1] if index else ""
         is_value = before.startswith("--os-") and "=" not in before
-        if (word in COMMANDS or word == "help") and not is_value:
-            return [word, *argv[:index], *argv[index + 1 :]]
+        end = index + 1 + (" ".join(argv[index : index + 2]) in COMMANDS)
+        name = " ".join(argv[index:end])
+        if name in (*COMMANDS, "help") and not is_value:
+            return [*name.split(), *argv[:index], *argv[end:]]
     return argv
 
 

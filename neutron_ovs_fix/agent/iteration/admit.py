@@ -42,13 +42,16 @@ def _admit(
 ) -> Details | None:
     port = parts.ledger.ports[port_id]
     admission, details = parts.lookups.admit(port_id, groups_seen)
+    known = bool(parts.cache.port(port_id)) or parts.cache.is_deleted(port_id)
+    if port_id in parts.ledger.quarantined:
+        # It has been looked up all the same, so that its release needs no server.
+        admission, known = Admission.QUARANTINED, True
     if admission is Admission.WAITING and port.inherited:
         parts.lookups.put_off(port_id)
     if admission is Admission.OPEN:
         details = parts.vlans.on_current_segment(details)
         if port.wired and not _can_update(parts, details):
             parts.ledger.close(port_id)
-    known = bool(parts.cache.port(port_id)) or parts.cache.is_deleted(port_id)
     parts.ledger.hear(port_id, admission, known, now)
     if port.wired and admission is not Admission.OPEN:
         # The update cannot be made yet, but it may have taken a rule away.

@@ -8,6 +8,7 @@ from typing import Any, Iterator
 from neutron_lib.callbacks import events, priority_group, registry
 from oslo_log import log as logging
 
+from neutron_ovs_fix.agent.control.commands import Control
 from neutron_ovs_fix.agent.iteration.admit import admit
 from neutron_ovs_fix.agent.iteration.apply import apply
 from neutron_ovs_fix.agent.iteration.observe import Observer
@@ -37,9 +38,9 @@ class Loop:
         self.restart = restart.Restart(parts)
         self.sweep = sweep.Sweep(parts, self.safeguard)
         self.tags = tags.Tags(parts, repairs, self.safeguard)
-        self.healer = self.metrics = None
-        if options.heal_interval:
-            self.healer = healer.Healer(parts, repairs, self.safeguard)
+        heals = healer.Healer(parts, repairs, self.safeguard)
+        self.healer, self.metrics = heals if options.heal_interval else None, None
+        self.control = Control(parts, repairs, self.restart, self.sweep, heals)
         if options.metrics_file:
             # Only now is prometheus_client needed, which Neutron does not bring.
             from neutron_ovs_fix.agent.telemetry.metrics import Metrics
@@ -59,6 +60,8 @@ class Loop:
 
         # 1. Snapshot. Without one, no row is touched.
         snapshot = self.observer.take_snapshot(began_at)
+        with self.guard():
+            self.control.take_orders()
         if self.restart.has_bridges:
             if snapshot:
                 with self.guard():
@@ -79,6 +82,8 @@ class Loop:
                 has_chains = parts.firewall.uses_chains
                 plan = planner.plan(ledger, now, bool(snapshot), has_chains)
                 changed = self._describe(plan)
+                with self.guard():
+                    self.control.history.planned(moves, plan)
 
                 # 4. Apply
                 if snapshot:
@@ -99,6 +104,8 @@ class Loop:
             parts.lookups.send()
             if self.metrics:
                 self.metrics.update(moves, began_at, bool(snapshot), clock())
+            self.control.history.applied()
+        self.control.health.iterated(bool(snapshot), self._failed)
         return changed
 
     def _keep_up(self) -> None:

@@ -61,6 +61,7 @@ TABLE = {
         "check_changed_vlans": "",
         "check_ovs_status": "",
         "cleanup_stale_flows": "",
+        "daemon_loop": "",
         "del_fdb_flow": "br port_info remote_ip lvm ofport",
         "fdb_add": "context fdb_entries",
         "fdb_remove": "context fdb_entries",
@@ -74,6 +75,7 @@ TABLE = {
         "process_port_info": "start polling_manager sync ... updated_ports_copy "
             "consecutive_resyncs ports_not_ready_yet failed_devices "
             "failed_ancillary_devices",
+        "rpc_loop": "polling_manager",
         "setup_arp_spoofing_protection": "bridge vif port_details",
         "setup_integration_br": "",
         "setup_physical_bridges": "bridge_mappings",

@@ -15,6 +15,7 @@ class NeutronAgent(Protocol):
     agent_id: str
     conf: Any
     context: Any
+    failed_report_state: bool
     # The bridges. The dicts are by the name of the physical network.
     int_br: bridges.IntegrationBridge
     tun_br: bridges.TunnelBridge

@@ -53,6 +53,8 @@ class Ledger:
         self.claimed: set[str] = set()
         #: Each fenced row as it was then, by uuid. A changed row is fenced again.
         self.fenced: dict[str, Row] = {}
+        #: The ids that an operator has ordered closed, whether or not they are here.
+        self.quarantined: Collection[str] = ()
         #: The rows that the ports were last compared with.
         self.snapshot = Snapshot({}, {}, {})
 
@@ -150,6 +152,19 @@ class Ledger:
         for port_id in unfiltered:
             self.ports[port_id].move(Event.LOSE_FILTER)
 
+    # What an operator says
+
+    def quarantine(self, port_ids: set[str], shut: set[str]) -> None:
+        """Only these are in quarantine now. The `shut` ones may have lost flows."""
+        changed = port_ids.symmetric_difference(self.quarantined) | shut
+        self.quarantined = port_ids
+        for port_id in changed & self.ports.keys():
+            port, is_in = self.ports[port_id], port_id in port_ids
+            port.admission = Admission.QUARANTINED if is_in else Admission.WAITING
+            port.refilter = Refilter.NO
+            self.close(port_id)
+            self.want([port_id], Need.WIRE)
+
     # What the server says
 
     def want(self, port_ids: Iterable[str], need: Need) -> None:
@@ -160,7 +175,8 @@ class Ledger:
 
     def want_refilter(self, port_ids: Iterable[str]) -> None:
         for port in filter(None, map(self.ports.get, port_ids)):
-            port.refilter = Refilter.DUE
+            if port.admission is not Admission.QUARANTINED:
+                port.refilter = Refilter.DUE
 
     def wait(self, port_id: str, need: bool = False) -> None:
         """Its new filter waits for the server, and with `need` all else too."""
@@ -235,7 +251,7 @@ class Ledger:
         """Neutron has wired the port, and the switch has taken its flows."""
         port = self.ports[port_id]
         port.move(Event.FINISH)
-        port.need, port.retry = Need.NOTHING, Retry()
+        port.need, port.retry, port.closed_until = Need.NOTHING, Retry(), 0.0
 
     def fail(self, port_id: str, now: float, is_own_fault: bool = True) -> None:
         """Wiring the port has raised. Stock then tries every interval, for ever."""

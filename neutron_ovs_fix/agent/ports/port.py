@@ -57,10 +57,11 @@ _NEXT = {
 
 
 class Admission(enum.Enum):
-    """What the agent's cache of the server says about a port."""
+    """What the agent's cache of the server says about a port, or else an operator."""
 
     OPEN = "it is enabled, and bound to this host"
     DISABLED = "it is disabled"
+    QUARANTINED = "it is quarantined"
     DELETED = "it is deleted"
     UNBOUND = "it is not bound"
     ELSEWHERE = "it is bound to another host"
@@ -100,6 +101,8 @@ class Refilter(enum.Enum):
     WAITING = "they have changed, and the server has been asked what they now hold"
 
 
+#: The words of Port.condition().
+CONDITIONS = "wired", "parked", "waiting", "failing"
 # Looking an enum's member up takes longer than all the rest of Port.is_at_rest().
 _WIRED, _INHERITED = State.WIRED, State.INHERITED
 _UP_TO_DATE, _OPEN = Refilter.NO, Admission.OPEN
@@ -147,6 +150,26 @@ class Port:
     @property
     def may_pass_traffic(self) -> bool:
         return self.row is not None and not self.admission.is_refusal
+
+    def condition(self) -> tuple[str, str]:
+        """A word for an operator, and the reason. State.PARKED has many reasons."""
+        admission = self.admission
+        if self.retry.failures and self.need:
+            failure = "wiring it has failed, as the log tells"
+            return "failing", admission.value if admission.is_unknown else failure
+        if self.is_running:
+            wait = ", but a change waits for the server" * self.waiting
+            return "wired", self.state.value + wait
+        if admission.is_refusal or not self.row:
+            return (
+                "parked",
+                admission.value if admission.is_refusal else "it has no device",
+            )
+        if self.waiting or admission is not Admission.OPEN:
+            return "waiting", Admission.WAITING.value
+        if self.closed_until:
+            return "waiting", "the agent has closed it for a while, as the log tells"
+        return "waiting", "the switch has yet to take its flows"
 
     def is_due(self, now: float) -> bool:
         due_at = max(self.retry.at, self.closed_until)

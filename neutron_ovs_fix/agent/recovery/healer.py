@@ -8,6 +8,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import logging
+import math
 from typing import Any, Iterator
 
 from neutron_ovs_fix.agent.flows.drift import Comparison, Drift, Dump
@@ -24,6 +25,7 @@ from neutron_ovs_fix.openflow.flow import Flow
 
 LOG = logging.getLogger(__name__)
 
+_COMPARE = "compare the flows"
 _CANARY_TABLE = releases.CONSTANTS.CANARY_TABLE
 
 
@@ -40,6 +42,21 @@ class Healer:
         }
         self._comparisons: dict[str, Comparison] = collections.defaultdict(Comparison)
         self._due = self._clock() + self._interval
+        #: When each bridge's last whole comparison began.
+        self._compared = dict.fromkeys(self._watches, -math.inf)
+
+    @property
+    def compared_at(self) -> float:
+        return min(self._compared.values())
+
+    def has_compared(self, since: float) -> bool:
+        """If not, it is begun. Any thread may ask, while the rows can be read."""
+        late = [bridge for bridge, at in self._compared.items() if at <= since]
+        if late and not self._parts.jobs.keys(_COMPARE):
+            for bridge in late:
+                self._watches[bridge].suspect(since)
+            self._parts.jobs.add(_COMPARE, self._run)
+        return not late
 
     def run_if_due(self) -> None:
         """Call this only while the rows can be read."""
@@ -49,7 +66,7 @@ class Healer:
             for watch in self._watches.values():
                 watch.suspect(now)
         if [watch for watch in self._watches.values() if watch.poll(now)]:
-            self._parts.jobs.add("compare the flows", self._run)
+            self._parts.jobs.add(_COMPARE, self._run)
 
     def _run(self) -> None:
         for bridge, watch in self._watches.items():
@@ -60,6 +77,7 @@ class Healer:
                     watch.failed(self._clock())
                 else:
                     watch.succeeded(began, self._clock())
+                    self._compared[bridge] = began
         tuning.return_free_memory()
 
     def _heal(self, bridge: Bridge) -> None:

@@ -82,6 +82,9 @@ class Cache:
     def ports(self) -> list[Any]:
         return list(self._cache._cache_by_type_and_id["Port"].values())
 
+    def rules(self) -> list[Any]:
+        return list(self._cache._cache_by_type_and_id["SecurityGroupRule"].values())
+
     def is_deleted(self, port_id: str) -> bool:
         return port_id in self._cache._deleted_ids_by_type["Port"]
 

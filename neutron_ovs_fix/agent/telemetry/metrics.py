@@ -12,7 +12,7 @@ from oslo_log import log as logging
 from prometheus_client import core
 
 from neutron_ovs_fix.agent.ports.ledger import Move
-from neutron_ovs_fix.agent.ports.port import Port
+from neutron_ovs_fix.agent.ports.port import CONDITIONS
 from neutron_ovs_fix.agent.wiring.parts import Parts
 
 LOG = logging.getLogger(__name__)
@@ -20,22 +20,12 @@ LOG = logging.getLogger(__name__)
 _PREFIX = "neutron_ovs_fix_agent_"
 #: Seconds between two writes of the file.
 PERIOD = 10
-_STATES = ("wired", "parked", "waiting", "failing")
 _GAUGES = {
     "unsent_reports": "Statuses that the server has yet to confirm.",
     "reading_age_seconds": "Since the agent could last read OVSDB.",
     "loop_timestamp_seconds": "When the agent's loop wrote this file.",
 }
 _BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
-
-
-def _state(port: Port) -> str:
-    """The ledger has a port as parked whatever the reason. An operator asks why."""
-    if port.retry.failures and port.need:
-        return "failing"
-    if port.is_running:
-        return "wired"
-    return "waiting" if port.need and port.may_pass_traffic else "parked"
 
 
 class Metrics:
@@ -85,11 +75,13 @@ class Metrics:
 
     def collect(self) -> Iterator[Any]:
         """prometheus_client calls this for the figures that it does not keep itself."""
-        states = collections.Counter(map(_state, self._ledger.ports.values()))
+        states = collections.Counter(
+            p.condition()[0] for p in self._ledger.ports.values()
+        )
         ports = core.GaugeMetricFamily(
             f"{_PREFIX}ports", "Ports on this host.", labels=["state"]
         )
-        for state in _STATES:
+        for state in CONDITIONS:
             ports.add_metric([state], states[state])
         yield ports
         repairs = core.CounterMetricFamily(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from typing import Any
+from typing import Any, Callable
 
 from neutron_lib import context, rpc
 from oslo_log import log as logging
@@ -24,6 +24,8 @@ class Repairs:
     def __init__(self, host: str, jobs: Jobs) -> None:
         self._host, self._jobs = host, jobs
         self.counts = dict.fromkeys(REASONS, 0)
+        #: Each is called with a repair's port id, reason and subject.
+        self.listeners: list[Callable[[str, str, str], None]] = []
         # A broker that is down blocks the sender, so the loop must not be the sender.
         self._outbox: collections.deque[dict[str, str]] = collections.deque()
 
@@ -44,6 +46,8 @@ class Repairs:
 
     def _count(self, port_id: str, reason: str, subject: str) -> None:
         self.counts[reason] += 1
+        for listener in self.listeners.copy():
+            listener(port_id, reason, subject)
         if len(self._outbox) >= OUTBOX_SIZE:
             LOG.warning("Dropped the notification for %s", subject)
             return

@@ -8,6 +8,7 @@ import pytest
 
 from neutron_ovs_fix import agent
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.control import history
 from neutron_ovs_fix.commands.check.simulation.host import Host
 from tests.unit.agent.steps import id_of, plug, running, set_ofport, unplug, update
 
@@ -69,7 +70,9 @@ def items_held(host):
 
 
 @pytest.mark.parametrize("fate", ["parked", "disabled", "never wired", "deleted first"])
-def test_nothing_is_remembered_of_a_port_that_is_deleted(host, fate):
+def test_nothing_is_remembered_of_a_port_that_is_deleted(host, fate, monkeypatch):
+    monkeypatch.setattr(history, "DEPARTED", 1)  # So that the first port fills it.
+
     def live_and_die(network):
         if fate == "never wired":
             row = plug(host, -1, host.new_port(network))

@@ -4,7 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from oslo_config import cfg
 
+from neutron_ovs_fix import VERSION
+from neutron_ovs_fix.agent import options
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.neutron import bridges, stock
 from neutron_ovs_fix.commands.check.simulation.host import Host
@@ -68,3 +71,24 @@ def test_a_newer_release_warns_and_runs(monkeypatch, caplog, release, warns):
         host.boot(5)
         assert host.problems() == set()
     assert (f"Neutron {release} is newer" in caplog.text) == warns
+
+
+def test_the_line_that_proves_a_swap_waits_for_the_loop(caplog):
+    caplog.set_level("INFO", "neutron_ovs_fix")
+    with Host() as host:
+        del host.ovsdb.idl._last_seqno
+        with pytest.raises(ValueError, match="cannot run"):
+            host.start_agent(Agent)
+    assert "is running" not in caplog.text
+    with Host(Agent):
+        line = f"is running on Neutron {stock.release()} (neutron-ovs-fix {VERSION})"
+        assert caplog.text.count(line) == 1
+
+
+def test_keys_that_are_no_options_are_found_in_every_file(tmp_path):
+    (tmp_path / "a.conf").write_text("[OVS_FIX]\nheal_interval=1\nheal-interval=2\n")
+    (tmp_path / "b.conf").write_text("[ovs-fix]\nmetrics_file=a\n[ovs]\nlocal_ip=b\n")
+    conf = cfg.ConfigOpts()
+    conf([f"--config-dir={tmp_path}"], default_config_files=[])
+    found = options.unknown_keys(conf)
+    assert found == ["[ovs-fix] metrics_file", "[ovs_fix] heal-interval"]

@@ -33,6 +33,8 @@ class Ovsdb:
         #: Every interface by its UUID, patch and tunnel ports included.
         self.rows: dict[str, Row] = {}
         self.bridges: dict[str, BridgeRow] = {}
+        #: Of the root row, in the table Open_vSwitch.
+        self.external_ids: dict[str, str] = {}
         self.connected = True
         self.lock = threading.RLock()
         self._ports: dict[str, PortRow] = {}

@@ -127,7 +127,9 @@ class Api:
     ) -> Command:
         def rows() -> list[dict[str, Any]]:
             if table == "Open_vSwitch":
-                return [{"other_config": {}}]
+                return [
+                    {"other_config": {}, "external_ids": {**self._ovsdb.external_ids}}
+                ]
             if table in ("QoS", "Queue"):
                 return []
             named = self._ovsdb.named()
@@ -176,6 +178,9 @@ class Api:
                 for column, value in values or more.items()
             }
 
+        if table == "Open_vSwitch":
+            ids = dict(values).get("external_ids", {})
+            return Command(lambda: self._ovsdb.external_ids.update(ids))
         return self._write(table, name, changes, if_exists)
 
     def db_clear(self, table: str, name: str, column: str) -> Command:
@@ -188,6 +193,8 @@ class Api:
             items = row.column(column, table).items()
             return {column: {key: value for key, value in items if key not in keys}}
 
+        if table == "Open_vSwitch" and column == "external_ids":
+            return Command(lambda: [self._ovsdb.external_ids.pop(k, "") for k in keys])
         return self._write(table, name, changes, if_exists)
 
     def _write(

@@ -1,0 +1,1 @@
+"""What an operator can ask of the running agent, and order it to do."""

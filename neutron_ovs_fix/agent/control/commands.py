@@ -1,0 +1,220 @@
+"""The answers to `neutron-ovs-fix agent`. Questions only read, and take no lock."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import threading
+from typing import Iterable, Iterator
+
+from neutron_ovs_fix.agent import jobs
+from neutron_ovs_fix.agent.control import health, history, server
+from neutron_ovs_fix.agent.control.quarantine import Quarantine
+from neutron_ovs_fix.agent.control.server import Answer, Progress, Refusal
+from neutron_ovs_fix.agent.flows.owners import OF_A_PORT, Owner
+from neutron_ovs_fix.agent.ports.planner import START_BATCH
+from neutron_ovs_fix.agent.ports.port import Need
+from neutron_ovs_fix.agent.recovery.healer import Healer
+from neutron_ovs_fix.agent.recovery.restart import Restart
+from neutron_ovs_fix.agent.recovery.sweep import Sweep
+from neutron_ovs_fix.agent.server.cache import is_migrating
+from neutron_ovs_fix.agent.telemetry.repairs import Repairs
+from neutron_ovs_fix.agent.wiring.parts import Parts
+
+_STATE = "Port", "State", "Detail"
+
+
+class Control:
+    def __init__(
+        self,
+        parts: Parts,
+        repairs: Repairs,
+        restart: Restart,
+        sweep: Sweep,
+        healer: Healer,
+    ) -> None:
+        self._parts, self._ports = parts, parts.ledger.ports
+        self._repairs, self._healer = repairs, healer
+        self.health = health.Health(parts, restart, sweep, healer)
+        self.history, self._quarantine = history.History(parts), Quarantine(parts)
+        self._to_rewrite: collections.deque[list[str]] = collections.deque()
+        self._resyncing = threading.Lock()
+        repairs.listeners.append(self._note_repair)
+
+    def open(self, path: str) -> None:
+        """As a job, so that the agent runs on if the socket cannot be made."""
+        questions = {"status": self.status, "port": self.port, "history": self.past}
+        orders = {o.__name__: o for o in (self.resync, self.quarantine, self.release)}
+        opener = server.Server(path, questions, orders).open
+        self._parts.jobs.add(f"open the control socket {path}", opener)
+
+    def take_orders(self) -> None:
+        """Only the loop may change the ledger, and so it calls this."""
+        self._quarantine.enforce()
+        while self._to_rewrite:
+            for port_id in self._to_rewrite[0]:
+                # Nova might take the report for a migrating port for the target's.
+                stays = not is_migrating(self._parts.cache.port(port_id))
+                self._parts.ledger.want([port_id], Need.WIRE if stays else Need.UPDATE)
+            self._to_rewrite.popleft()
+
+    def _note_repair(self, port_id: str, reason: str, _subject: str) -> None:
+        if port_id in self._ports or port_id in self.history.entries:
+            self.history.note(port_id, "repaired", reason)
+
+    def _find(self, text: str | None, *others: Iterable[str]) -> str:
+        """The id of the port that is here, or else of one among the `others`."""
+        word = str(text).lower()
+        for port_ids in map(list, (self._ports, *others)):
+            found = [id_ for id_ in port_ids if self._fits(id_, word)]
+            if len(found) > 1:
+                raise Refusal(f"{text} fits several ports: {', '.join(found[:10])}.")
+            if found:
+                return found[0]
+        raise Refusal(
+            f"The agent has no port {text}. Give the ID, interface, MAC or address of a"
+            " port on this host's integration bridge."
+        )
+
+    def _fits(self, port_id: str, word: str) -> bool:
+        port, cached = self._ports.get(port_id), self._parts.cache.port(port_id)
+        names = [port_id, f"tap{port_id[:11]}", f"vhu{port_id[:11]}"]
+        names += [row.name, row.mac] if port and (row := port.row) else []
+        if cached:
+            names += [cached.mac_address, *(ip.ip_address for ip in cached.fixed_ips)]
+        is_a_start = len(word) >= 8 and port_id.startswith(word)
+        return is_a_start or word in (str(name).lower() for name in names)
+
+    def _state(self, port_id: str) -> tuple[str, str]:
+        port = self._ports.get(port_id)
+        return port.condition() if port else ("gone", "no row has its id")
+
+    # Questions
+
+    def status(self, _port: str | None = None) -> Answer:
+        checks = list(self.health.checks())
+        rows = [(name, version, "") for name, version in health.VERSIONS.items()]
+        rows += [*checks, *self.health.pending()]
+        for port_id, since in sorted(self._quarantine.since.copy().items()):
+            rows.append(("quarantined", port_id, f"since {since}"))
+        is_unwell = any(check.state != "ok" for check in checks)
+        return Answer(("Item", "State", "Detail"), rows, int(is_unwell))
+
+    def port(self, text: str | None) -> Answer:
+        parts = self._parts
+        port_id = self._find(text, self._quarantine.since, self.history.entries)
+        (state, why), port = self._state(port_id), self._ports.get(port_id)
+        rows = [("id", port_id), ("state", state), ("why", why)]
+        if (since := self._quarantine.since.get(port_id)) is not None:
+            rows.append(("quarantined", since))
+        if port and (row := port.row):
+            rows += ("interface", row.name), ("ofport", str(row.ofport))
+            rows.append(("local vlan", str(parts.vlans.vlan_of(port_id) or "")))
+        if cached := parts.cache.port(port_id):
+            rows += ("status", cached.status), ("network", cached.network_id)
+            rows.append(("mac", cached.mac_address))
+            rows += (("address", ip.ip_address) for ip in cached.fixed_ips)
+            rows += (("pair", p.ip_address) for p in cached.allowed_address_pairs)
+            rows += (("group", id_) for id_ in sorted(cached.security_group_ids))
+        rules = history.rules_of(parts, [port_id])[port_id]
+        rows += (("rule", rule) for rule in sorted(rules))
+        for name, bridge in parts.writer.bridges.copy().items():
+            owners = (Owner(kind, port_id) for kind in OF_A_PORT)
+            flows = [flow for o in owners for flow in bridge.table.flows_of(o)]
+            for flow in sorted(flows, key=lambda f: (f.table, -f.priority, f.key)):
+                field = "pending flow" if bridge.table.is_pending(flow.key) else "flow"
+                rows.append((field, f"{name} {flow.add_line().partition(' ')[2]}"))
+        return Answer(("Field", "Value"), rows, int(state != "wired"))
+
+    def past(self, text: str | None) -> Answer:
+        entries = self.history.entries
+        found = list(entries.get(self._find(text, entries), ()))
+        return Answer(("Time", "Event", "Detail"), found)
+
+    # Orders
+
+    def quarantine(self, text: str | None) -> Progress:
+        # A stopped guest may have no row. One that has moved cannot be closed here.
+        departed = list(self.history.entries)
+        stopped = filter(self._parts.cache.is_bound_here, departed)
+        port_id = self._find(text, self._quarantine.since, stopped)
+        self.history.note(port_id, "quarantined", "by an operator's order")
+        self._quarantine.add(port_id)
+        yield from self._quarantine.until_closed(port_id)
+        since = self._quarantine.since.get(port_id)
+        return Answer(_STATE, [(port_id, "quarantined", f"since {since}")])
+
+    def release(self, text: str | None) -> Progress:
+        ledger = self._parts.ledger
+        port_id = self._find(text, self._quarantine.since)
+        if port_id not in self._quarantine.since:
+            is_subport = port_id in ledger.quarantined
+            advice = " by itself. Release its trunk's parent" * is_subport
+            raise Refusal(f"Port {port_id} is not quarantined{advice}.")
+        if port_id in self.history.entries:
+            self.history.note(port_id, "released", "by an operator's order")
+        self._quarantine.remove(port_id)
+        yield from self._quarantine.until_stored(port_id)
+        yield from self._rewrite([port_id], "It is released, but not yet wired")
+        state, why = self._state(port_id)
+        return Answer(_STATE, [(port_id, state, why)], int(state != "wired"))
+
+    def resync(self, text: str | None) -> Progress:
+        port_ids = [self._find(text)] if text else sorted(self._ports.copy())
+        if not self._resyncing.acquire(blocking=False):
+            raise Refusal("Another resync is under way.")
+        rows: list[tuple[str, ...]] = []
+
+        def repaired(_port_id: str, reason: str, subject: str) -> None:
+            rows.append(("switch", subject, reason))
+
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._resyncing.release)
+            # The switch goes first, so that it is put right even without the server.
+            self._repairs.listeners.append(repaired)
+            with contextlib.ExitStack() as listening:
+                listening.callback(self._repairs.listeners.remove, repaired)
+                began = self._parts.jobs.clock()
+                while not (self.health.has_switch and self._healer.has_compared(began)):
+                    yield "The switch's flows could not be compared yet."
+            yield from self._ask_the_server(rows)
+            # In parts, so that a new guest need not wait for all the others.
+            for start in range(0, len(port_ids), START_BATCH):
+                some = port_ids[start : start + START_BATCH]
+                yield from self._rewrite(some, f"{start} ports are rewritten")
+        states = {port_id: self._state(port_id) for port_id in port_ids}
+        failing = [i for i, (state, _) in states.items() if state == "failing"]
+        rows += (("failing", f"port {i}", states[i][1]) for i in failing)
+        status = 2 if failing else int(bool(rows))
+        return Answer(("Where", "What", "Difference"), rows, status)
+
+    def _ask_the_server(self, rows: list[tuple[str, ...]]) -> Iterator[str]:
+        """In a thread of its own, because a call may wait for ever for the broker."""
+        errors: list[Exception | None] = []
+
+        def ask() -> None:
+            try:
+                self._parts.cache.refresh(list(self._ports))
+                errors.append(None)
+            except Exception as error:
+                errors.append(error)
+
+        jobs.start(ask)
+        while not errors:
+            yield "The switch has been put right, but the server has not answered."
+        if errors[0]:
+            raise Refusal(
+                f"The switch has been put right, but asking the server has failed: "
+                f"{errors[0]!r}"
+            )
+
+    def _rewrite(self, port_ids: list[str], progress: str) -> Iterator[str]:
+        self._to_rewrite.append(port_ids)
+        self._parts.pacer.wake_now()
+        while self._to_rewrite:
+            yield f"{progress}. The loop is busy."
+        for port_id in port_ids:
+            while (port := self._ports.get(port_id)) and port.row and port.need:
+                if port.retry.at or port.closed_until > self._parts.jobs.clock():
+                    break
+                yield f"{progress}. Port {port_id} is {': '.join(port.condition())}."

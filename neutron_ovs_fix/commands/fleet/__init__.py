@@ -1,0 +1,1 @@
+"""neutron-ovs-fix fleet"""
