@@ -99,7 +99,12 @@ class Run:
             mistakes += self._mistakes("ours", many)
             if not mistakes and self._mistakes("stock", many):
                 self.counts["steps in which stock was wrong"] += 1
-                return
+                # Then the oracle for our changes of single rules is our own start.
+                self._host.start_agent()
+                self._host.settle(_REST_AFTER_A_START)
+                if ours == meaning.of(self._bridge.dump()):
+                    return
+                mistakes = ["a fresh agent of ours makes other flows"]
             mistakes = mistakes[:5]
             mistakes += [f"only ours has {flow}" for flow in ours - stock]
             mistakes += [f"only stock has {flow}" for flow in stock - ours]

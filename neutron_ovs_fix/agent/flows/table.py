@@ -7,13 +7,14 @@ A write that fails leaves its keys pending, and never changes what is desired.
 
 Each flow is claimed by the owners on whose behalf it was asked for. The newest claim
 is the one that is desired, and it gives way to the one before when its owner goes.
+An owner's flows may be divided into parts, which come and go in the same way.
 """
 
 from __future__ import annotations
 
 import collections
 import re
-from typing import Iterable, Iterator, NamedTuple
+from typing import Collection, Hashable, Iterable, Iterator, NamedTuple
 
 from neutron_ovs_fix.agent.flows.owners import Owner
 from neutron_ovs_fix.openflow import match
@@ -28,6 +29,8 @@ _INDEXED = re.compile(r"(?<=;)(?:in_port|reg5|dl_dst|dl_src)=\w+;")
 class Claim(NamedTuple):
     flow: Flow
     owner: Owner
+    #: Of a filter, the rules that have made the flow. Of remote groups, the prefix.
+    part: Hashable = None
 
 
 class Change(NamedTuple):
@@ -56,7 +59,10 @@ class Table:
     def __init__(self) -> None:
         self._claims: dict[int, dict[str, tuple[Claim, ...]]]
         self._claims = collections.defaultdict(dict)
-        self._owned: dict[Owner, set[str]] = collections.defaultdict(set)
+        #: The keys of each part of each owner. A delete may have taken some since.
+        self._owned: dict[Owner, dict[Hashable, list[str]]] = {}
+        #: The owners from whom one has, so that they must write all their parts again.
+        self.damaged: set[Owner] = set()
         #: The keys that have each of the indexed fields.
         self._index: dict[str, set[str]] = collections.defaultdict(set)
         #: What is installed, for each key at which that may not be what is desired.
@@ -93,12 +99,20 @@ class Table:
         claims = self._table_of(key).get(key)
         return claims[-1] if claims else None
 
-    def flows_of(self, owner: Owner) -> list[Flow]:
+    def claims_at(self, key: str) -> tuple[Claim, ...]:
+        return self._table_of(key).get(key, ())
+
+    def parts_of(self, owner: Owner) -> Collection[Hashable]:
+        return self._owned.get(owner, {}).keys()
+
+    def claims_of(self, owner: Owner, *parts: Hashable) -> list[Claim]:
+        """Those of these parts, or of all."""
         return [
-            claim.flow
-            for key in self._owned.get(owner, ())
-            for claim in self._table_of(key)[key]
-            if claim.owner == owner
+            claim
+            for part in parts or self.parts_of(owner)
+            for key in self._owned.get(owner, {}).get(part, ())
+            for claim in self.claims_at(key)
+            if claim[1:] == (owner, part)
         ]
 
     def _table_of(self, key: str) -> dict[str, tuple[Claim, ...]]:
@@ -106,22 +120,19 @@ class Table:
 
     # What is asked for
 
-    def add(self, flow: Flow, owner: Owner) -> None:
+    def add(self, flow: Flow, owner: Owner, part: Hashable = None) -> None:
         by_key, key = self._claims[flow.table], flow.key
         earlier = by_key.get(key, ())
         self._note(key, earlier)
+        others = tuple(claim for claim in earlier if claim[1:] != (owner, part))
+        if owner.is_whole and len(others) == len(earlier):
+            self._owned.setdefault(owner, {}).setdefault(part, []).append(key)
         if earlier:
-            earlier = tuple(
-                claim
-                for claim in earlier
-                if claim.owner != owner and (claim.owner.is_whole or owner.is_whole)
-            )
+            earlier = tuple(c for c in others if c.owner.is_whole or owner.is_whole)
         else:
             for field in _INDEXED.findall(key):
                 self._index[field].add(key)
-        by_key[key] = (*earlier, Claim(flow, owner))
-        if owner.is_whole:
-            self._owned[owner].add(key)
+        by_key[key] = (*earlier, Claim(flow, owner, part))
         if key in self.overridden:
             self.overridden.remove(key)
             self._pending[key] = None
@@ -135,13 +146,21 @@ class Table:
 
     def release(self, owner: Owner) -> None:
         """Withdraw all of the owner's claims."""
-        for key in self._owned.pop(owner, ()):
-            claims = self._table_of(key).get(key, ())
+        for part in list(self.parts_of(owner)):
+            self.release_part(owner, part)
+        self.damaged.discard(owner)
+
+    def release_part(self, owner: Owner, part: Hashable) -> None:
+        parts = self._owned.get(owner, {})
+        for key in parts.pop(part, ()):
+            claims = self.claims_at(key)
             self._note(key, claims)
-            if rest := tuple(claim for claim in claims if claim.owner != owner):
+            if rest := tuple(claim for claim in claims if claim[1:] != (owner, part)):
                 self._table_of(key)[key] = rest
             else:
                 self._remove(key)
+        if not parts:
+            self._owned.pop(owner, None)
 
     def delete(self, selector: Selector) -> None:
         self._withdraw(selector)
@@ -234,7 +253,7 @@ class Table:
 
     def waiting_owners(self, keys: Iterable[str]) -> set[Owner]:
         """Everybody who has asked for a flow at one of these keys."""
-        return {c.owner for key in keys for c in self._table_of(key).get(key, ())}
+        return {c.owner for key in keys for c in self.claims_at(key)}
 
     def confirm(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -264,9 +283,7 @@ class Table:
             self._drop(flow.key)
 
     def _drop(self, key: str) -> None:
-        for claim in self._remove(key):
-            if claim.owner.is_whole:
-                self._owned[claim.owner].discard(key)
+        self.damaged.update(c.owner for c in self._remove(key) if c.owner.is_whole)
 
     def _remove(self, key: str) -> tuple[Claim, ...]:
         self.overridden.discard(key)

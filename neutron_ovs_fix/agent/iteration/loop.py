@@ -63,9 +63,10 @@ class Loop:
         with self.guard():
             self.control.take_orders()
         if self.restart.has_bridges:
-            if snapshot:
-                with self.guard():
-                    parts.writer.commit()  # What has failed before is tried first.
+            with self.guard():
+                # What has failed before goes first, and remote groups' new members.
+                parts.writer.commit()
+                if snapshot:
                     self.safeguard.check(began_at)
                     self.tags.check(parts.replica.take_retagged(), snapshot, began_at)
             with self.guard():

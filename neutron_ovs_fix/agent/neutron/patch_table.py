@@ -153,24 +153,33 @@ TABLE = {
     "groups": Holder("agent.sg_plugin_rpc", {
         "_get_security_group_member_ips": ("Members.fill_in", "Members are listed whole, once"),
         "_get_address_group_ips?": ("Members.fill_in_addresses", "Addresses are listed whole"),
-    }),
+    }, used="rcache._flood_cache_for_query"),
     "sg_agent": Holder("agent.sg_agent", {
         "remove_devices_filter": ("Firewall.remove_filters", "A parked port keeps its chains"),
-    }, used="devices_to_refilter firewall"),
+        "security_groups_member_updated": ("RemoteGroups.note_members", "A member's change touches no filter"),
+        "firewall_refresh_needed": ("RemoteGroups.has_news", "It still wakes the loop"),
+    }, called={
+        "_update_security_group_info": "security_groups security_group_member_ips",
+    }, used="context devices_to_refilter firewall plugin_rpc"),
     "firewall": Holder("agent.sg_agent.firewall", {
         "int_br": ("Filters.bridge", "No queue hides a flow's owner"),
         "_set_port_filters": ("Filters.write", "A port owns its filter"),
+        "_initialize_tracked_egress": ("Filters.write_once", "Each rule is written by itself"),
+        "_initialize_tracked_ingress": ("Filters.write_once", "The same"),
         "_update_flows_for_port": ("Filters.replace", "A filter is written once"),
         "delete_all_port_flows": ("Filters.delete", "A shared address pair stays"),
         "_initialize_egress_no_port_security": ("Filters.write_bypass", "A port owns its bypass"),
         "_remove_egress_no_port_security": ("Filters.write_bypass", "The same"),
         "_cleanup_stale_sg": ("RemoteGroups.spare", "A group in use is not forgotten"),
-    }, used="int_br.apply_flows int_br.br sg_port_map.get_sg sg_port_map.ports "
+    }, called={"add_flows_from_rules": "port"}, used="int_br.apply_flows int_br.br sg_port_map.get_sg sg_port_map.ports "
         "sg_port_map.unfiltered sg_to_delete"),
     "conjunctions": Holder("agent.sg_agent.firewall.conj_ip_manager", {
         "add": ("RemoteGroups.note_need", "Each port's remote groups are known"),
         "update_flows_for_vlan": ("RemoteGroups.outdate", "They are written once a batch"),
     }, used="conj_ids flow_state"),
+    "conntrack": Holder("agent.sg_agent.firewall.ipconntrack", {
+        "delete_conntrack_state_by_remote_ips": ("RefusedConnections.note", "conntrack runs only for a port that has a refused connection"),
+    }),
     "iptables": Holder("agent.sg_agent.firewall", {
         "defer_apply": ("Firewall.defer_apply", "An error at a start deletes no chain"),
         "_update_ipset_members": ("Ipsets.update", "A set is filled anew after a failure"),

@@ -80,6 +80,7 @@ def live_holders(agent: NeutronAgent) -> dict[str, Any]:
     driver, manager = agent.sg_agent.firewall, agent.ext_manager
     has_flows = any(cls.__name__ == "OVSFirewallDriver" for cls in type(driver).__mro__)
     absent = {"firewall": not has_flows, "conjunctions": not has_flows}
+    absent["conntrack"] = not (has_flows and hasattr(driver, "ipconntrack"))
     absent.update({name: not hasattr(driver, name) for name in ("ipset", "iptables")})
     callbacks = _imported(TABLE["callbacks"])._get_callback_manager()
     found = {"agent": agent, "subscriptions": callbacks}

@@ -57,17 +57,16 @@ def _read_text(command: str, args: list[str], text: str | None) -> _Request:
     if command == "del-groups":
         return _Request(groups=[line.rpartition("=")[2] or "all" for line in lines])
     with contextlib.suppress(ValueError):
+        if command.startswith("add-"):
+            flows = [read_flow(line) for line in lines]
+            lasting = [flow for flow in flows if not flow.expires]
+            return _Request(lasting, untracked=[e for e in flows if e.expires])
         selectors = [read_selector(line, "--strict" in args) for line in lines]
         if command == "del-flows":
             return _Request(deletes=selectors)
-        if command == "mod-flows":
-            # Without a cookie's mask, it adds the flow if there is none to modify.
-            adding = (line for line, s in zip(lines, selectors) if not s.cookie_mask)
-            places = list(map(read_flow, adding))
-            return _Request(untracked=places, overrides=selectors)
-        flows = [read_flow(line) for line in lines]
-        lasting = [flow for flow in flows if not flow.expires]
-        return _Request(lasting, untracked=[e for e in flows if e.expires])
+        # Without a cookie's mask, mod-flows adds the flow if there is none to modify.
+        adding = (line for line, s in zip(lines, selectors) if not s.cookie_mask)
+        return _Request(untracked=list(map(read_flow, adding)), overrides=selectors)
     return _Request()
 
 
@@ -188,7 +187,7 @@ class Recording:
             self._writer.delete(self.flows, selector)
         for flow in request.adds:
             with self.flows.lock:
-                self.flows.table.add(flow, self._owner)
+                self.flows.table.add(flow, self._owner, self._writer.scope.part)
 
     def _try_again_later(self, request: _Request) -> None:
         table = self.flows.table

@@ -124,11 +124,14 @@ def spawn_as_root(command: list[str]) -> Any:
     return utils.create_process(command, run_as_root=True)[0]
 
 
-def run_conntrack(command: list[str]) -> None:
+def run_conntrack(command: list[str]) -> str:
     """As Neutron runs it: through privsep from 19 on, and through rootwrap before.
 
     It exits 1 if there was nothing to delete.
     """
     has_privsep = "privsep_exec" in inspect.signature(utils.execute).parameters
     options = {"privsep_exec": True} if has_privsep else {}
-    utils.execute(command, run_as_root=True, extra_ok_codes=[1], **options)
+    codes = [1] if "-D" in command else []
+    return str(
+        utils.execute(command, run_as_root=True, extra_ok_codes=codes, **options)
+    )

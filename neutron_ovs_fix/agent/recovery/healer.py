@@ -63,8 +63,11 @@ class Healer:
         now = self._clock()
         if self._due <= now:
             self._due = max(self._due + self._interval, now + self._interval / 2)
-            for watch in self._watches.values():
-                watch.suspect(now)
+            for bridge, watch in self._watches.items():
+                if not watch.is_unchanged(now):
+                    watch.suspect(now)
+                elif bridge is self._parts.writer.integration:
+                    LOG.debug("Compared the desired flows earlier. None has changed")
         if [watch for watch in self._watches.values() if watch.poll(now)]:
             self._parts.jobs.add(_COMPARE, self._run)
 
@@ -187,7 +190,7 @@ def _write(bridge: Bridge, drift: Drift) -> list[Claim]:
     if bridge.send(lines):
         bridge.table.writes += len(lines)
         return claims
-    for flow, owner in claims:
+    for flow, owner, _part in claims:
         bridge.table.found(Claim(flow._replace(actions="?"), owner))
     for flow in drift.stray:
         if flow.is_understood:

@@ -28,6 +28,8 @@ class Monitor:
         """`spawn` starts a command as root, and returns its Popen."""
         self._bridge, self._spawn = bridge, spawn
         self.changes = 0
+        #: All that it has printed, in bytes. That includes flows which expire.
+        self.heard = 0
         #: The switch has taken the request, and reports each change from now on.
         self.is_listening = False
         self.ended = False
@@ -49,6 +51,7 @@ class Monitor:
         """eventlet's pipe has no buffer, and would be read a byte at a time."""
         read, rest = getattr(pipe, "read1", pipe.read), b""
         while chunk := read(1 << 16):
+            self.heard += len(chunk)
             *lines, rest = (rest + chunk).split(b"\n")
             # The switch itself adds and removes the flows that expire.
             self.changes += sum(
@@ -76,6 +79,21 @@ class Watch:
         #: When the monitor's count last stood below the table's, and what it was.
         self._behind = math.inf, 0
         self._due = math.inf
+        #: When the last comparison began if it has succeeded, and the progress then.
+        self._compared_at, self._compared = -math.inf, object()
+
+    def _progress(self) -> object:
+        monitor = self._monitor
+        if monitor and monitor.is_listening and not monitor.ended:
+            return monitor, monitor.heard, self._bridge.table.writes
+        return object()
+
+    def is_unchanged(self, now: float) -> bool:
+        """Has nobody touched a flow since the last comparison?
+
+        A monitor that hangs would say so too, and is not believed for ever.
+        """
+        return now < self._compared_at + LIFETIME and self._compared == self._progress()
 
     def suspect(self, at: float) -> None:
         self._due = min(self._due, at)
@@ -129,11 +147,13 @@ class Watch:
         """True if a comparison is to begin. Then call succeeded() or failed()."""
         is_due = self._is_due(now)
         if is_due:
-            self._due = math.inf
+            self._due, self._compared_at = math.inf, -math.inf
+            self._compared = self._progress()
         return is_due
 
     def succeeded(self, began: float, now: float) -> None:
         """A program that keeps writing its own flows must not keep the switch busy."""
+        self._compared_at = began
         is_in_a_row = began < self._comparisons.at + 2 * self._interval
         self._comparisons = Retry(at=now + is_in_a_row * _REST * (now - began))
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from typing import Callable, Iterator
+from typing import Callable, Hashable, Iterator
 
 from neutron_ovs_fix.agent.flows.owners import Owner
 from neutron_ovs_fix.agent.switch.bridge import Bridge, Ofctl
@@ -17,6 +17,7 @@ from neutron_ovs_fix.openflow.flow import Flow, Selector
 class _Scope(threading.local):
     depth = 0
     owner: Owner | None = None
+    part: Hashable = None
     #: Neutron's deletes take only what the owner has, and that is released already.
     mutes_deletes = False
 
@@ -59,14 +60,16 @@ class Writer:
                 self.scope.depth -= 1
 
     @contextlib.contextmanager
-    def on_behalf_of(self, owner: Owner, mute_deletes: bool = False) -> Iterator[None]:
+    def on_behalf_of(
+        self, owner: Owner, mute_deletes: bool = False, part: Hashable = None
+    ) -> Iterator[None]:
         scope = self.scope
-        before = scope.owner, scope.mutes_deletes
-        scope.owner, scope.mutes_deletes = owner, mute_deletes
+        before = scope.owner, scope.mutes_deletes, scope.part
+        scope.owner, scope.mutes_deletes, scope.part = owner, mute_deletes, part
         try:
             yield
         finally:
-            scope.owner, scope.mutes_deletes = before
+            scope.owner, scope.mutes_deletes, scope.part = before
 
     @contextlib.contextmanager
     def rewriting(self, owner: Owner, mute_deletes: bool = False) -> Iterator[None]:
@@ -78,22 +81,36 @@ class Writer:
             before = {}
             for bridge in self.bridges.values():
                 with bridge.lock:
-                    before[bridge] = bridge.table.flows_of(owner)
+                    before[bridge] = bridge.table.claims_of(owner)
                     bridge.table.release(owner)
             try:
                 yield
             except Exception:
                 self.release(owner)
-                for bridge, flows in before.items():
-                    for flow in flows:
-                        self.add(bridge, flow)
+                for bridge, claims in before.items():
+                    with bridge.lock:
+                        for claim in claims:
+                            bridge.table.add(*claim)
+                        # It may have been before, and is now out of date.
+                        bridge.table.damaged.update(c.owner for c in claims)
                 raise
+
+    @contextlib.contextmanager
+    def writing_part(self, owner: Owner, part: Hashable) -> Iterator[None]:
+        """In a batch, write one part on br-int anew. If this raises, it is empty."""
+        self.release_part(owner, part)
+        try:
+            with self.on_behalf_of(owner, mute_deletes=True, part=part):
+                yield
+        except Exception:
+            self.release_part(owner, part)
+            raise
 
     # Changes
 
     def add(self, bridge: Bridge, flow: Flow) -> None:
         with bridge.lock:
-            bridge.table.add(flow, self.scope.owner or bridge.owner)
+            bridge.table.add(flow, self.scope.owner or bridge.owner, self.scope.part)
 
     def delete(self, bridge: Bridge, selector: Selector) -> None:
         with bridge.lock:
@@ -106,6 +123,10 @@ class Writer:
         for bridge in self.bridges.values():
             with bridge.lock:
                 bridge.table.release(owner)
+
+    def release_part(self, owner: Owner, part: Hashable) -> None:
+        with self.integration.lock:
+            self.integration.table.release_part(owner, part)
 
     def has_changes(self) -> bool:
         return any(bridge.table.has_changes() for bridge in self.bridges.values())

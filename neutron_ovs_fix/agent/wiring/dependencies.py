@@ -6,12 +6,14 @@ from typing import Collection, Iterable
 
 from neutron_ovs_fix.agent.flows.owners import OF_A_PORT, Kind, Owner
 from neutron_ovs_fix.agent.flows.table import Change
+from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron.protocols import Details, NeutronAgent
 from neutron_ovs_fix.agent.switch.writer import Writer
 from neutron_ovs_fix.agent.wiring.filters import Filters
 from neutron_ovs_fix.agent.wiring.firewall import Firewall
 from neutron_ovs_fix.agent.wiring.remote_groups import conjunctions
 from neutron_ovs_fix.agent.wiring.routing import Routing
+from neutron_ovs_fix.agent.wiring.rules import Rule
 
 
 class Dependencies:
@@ -20,13 +22,21 @@ class Dependencies:
         agent: NeutronAgent,
         firewall: Firewall,
         writer: Writer,
+        jobs: Jobs,
         earlier_run: list[str],
     ) -> None:
         self._writer, self._routing = writer, Routing(agent.dvr_agent, writer)
-        driver = agent.sg_agent.firewall
-        self._filters = (
-            Filters(driver, writer, earlier_run) if firewall.uses_flows else None
-        )
+        self._filters = None
+        if firewall.uses_flows:
+            self._filters = Filters(agent.sg_agent, writer, jobs, earlier_run)
+
+    def update_rules(self, port_ids: Iterable[str]) -> set[str]:
+        """Returns the ports that need not have their whole filters written."""
+        return self._filters.update_rules(port_ids) if self._filters else set()
+
+    def rules_behind(self, key: str) -> set[Rule]:
+        """The rules that have made the flow of br-int with this key."""
+        return self._filters.rules_behind(key) if self._filters else set()
 
     def has_changes(self) -> bool:
         is_unwritten = self._filters and self._filters.groups.may_be_outdated

@@ -1,14 +1,27 @@
-"""Make each port the owner of its filter in the openvswitch firewall."""
+"""Make each port the owner of its filter in the openvswitch firewall.
+
+Neutron's code makes all the flows, but it is shown one part of the port's rules at a
+time. So each flow is known by its rules, and a change of rules need make no others.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import collections
+import contextlib
+from typing import Any, Callable, Iterable, Iterator, Mapping
+
+from oslo_log import log as logging
 
 from neutron_ovs_fix.agent.flows.messages import mac_text
 from neutron_ovs_fix.agent.flows.owners import Kind, Owner
+from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.switch.writer import Writer
+from neutron_ovs_fix.agent.wiring.refused import RefusedConnections
 from neutron_ovs_fix.agent.wiring.remote_groups import RemoteGroups
+from neutron_ovs_fix.agent.wiring.rules import Part, Rule, parts_of
+
+LOG = logging.getLogger(__name__)
 
 
 class _Undeferred:
@@ -26,10 +39,23 @@ class _Undeferred:
         self.br.add_flow(**flow)
 
 
+@contextlib.contextmanager
+def _with_groups(port: Any, groups: list[Any]) -> Iterator[None]:
+    real, port.sec_groups = port.sec_groups, groups
+    try:
+        yield
+    finally:
+        port.sec_groups = real
+
+
 class Filters:
-    def __init__(self, driver: Any, writer: Writer, earlier_run: list[str]) -> None:
-        self._driver, self._writer = driver, writer
-        self.groups = RemoteGroups(driver, writer, earlier_run)
+    def __init__(
+        self, sg_agent: Any, writer: Writer, jobs: Jobs, earlier_run: list[str]
+    ) -> None:
+        self._sg_agent, self._writer = sg_agent, writer
+        self._driver = driver = sg_agent.firewall
+        self._refused = RefusedConnections(driver, jobs)
+        self.groups = RemoteGroups(sg_agent, writer, self._refused, earlier_run)
         self.bridge = _Undeferred(driver.int_br.br, self._apply_flows)
         self._has_new_filters = False
         patches.apply("firewall", driver, self)
@@ -48,10 +74,80 @@ class Filters:
 
     def write(self, neutron: Callable[[Any], None], port: Any) -> None:
         with self._writer.rewriting(Owner(Kind.FILTER, port.id), mute_deletes=True):
-            with self.groups.collecting(port.id):
+            with _with_groups(port, []):
                 neutron(port)
+            self._write_rules(port, parts_of(port.sec_groups))
             self._writer.release(Owner(Kind.BYPASS, port.id))
             self._has_new_filters = True
+
+    def write_once(self, neutron: Callable[[Any], None], port: Any) -> None:
+        """Neutron writes some flows along with the rules that belong to none."""
+        if self._writer.scope.part is None:
+            neutron(port)
+
+    def _write_rules(self, port: Any, parts: Mapping[Part, list[Any]]) -> bool:
+        """Write the parts that the port lacks, and release any others.
+
+        Returns whether it lacked any.
+        """
+        owner = Owner(Kind.FILTER, port.id)
+        written = {*self._writer.integration.table.parts_of(owner)} - {None}
+        new = [part for part in parts if part not in written]
+        with self.groups.collecting(port.id, kept=written & parts.keys()):
+            for part in new:
+                writing = self._writer.writing_part(owner, part)
+                with writing, _with_groups(port, parts[part]):
+                    self._driver.add_flows_from_rules(port)
+        for old in written - parts.keys():
+            self._writer.release_part(owner, old)
+        return bool(new)
+
+    def update_rules(self, port_ids: Iterable[str]) -> set[str]:
+        """Returns the ports whose filters it has brought up to their groups' rules.
+
+        It takes nothing else about a port to have changed.
+        """
+        table, known = self._writer.integration.table, self._driver.sg_port_map.ports
+        alike = collections.defaultdict(list)
+        for port in filter(None, map(known.get, port_ids)):
+            owner = Owner(Kind.FILTER, port.id)
+            if table.parts_of(owner) and owner not in table.damaged:
+                alike[frozenset(group.id for group in port.sec_groups)].append(port)
+        done, widened = set(), []
+        with self._driver.defer_apply() if alike else contextlib.nullcontext():
+            for group_ids, ports in alike.items():
+                parts = self._current_parts(ports[0].id, group_ids)
+                for port in ports if parts is not None else ():
+                    try:
+                        widened += [port] * self._write_rules(port, parts or {})
+                        done.add(port.id)
+                    except Exception:
+                        LOG.debug("Its whole filter is written", exc_info=True)
+                        table.damaged.add(Owner(Kind.FILTER, port.id))
+        self._refused.clear(widened)
+        return done
+
+    def _current_parts(
+        self, port_id: str, group_ids: frozenset[str]
+    ) -> dict[Part, list[Any]] | None:
+        """Neutron lists rules by port. None if this one has other groups by now."""
+        agent = self._sg_agent
+        info = agent.plugin_rpc.security_group_info_for_devices(
+            agent.context, [port_id]
+        )
+        device = info["devices"].get(port_id)
+        if not device or group_ids != set(device["security_groups"]):
+            return None
+        agent._update_security_group_info(
+            info["security_groups"], info["sg_member_ips"]
+        )
+        return parts_of(map(self._driver.sg_port_map.get_sg, sorted(group_ids)))
+
+    def rules_behind(self, key: str) -> set[Rule]:
+        """The rules that have made a flow of br-int. Any thread may ask."""
+        with self._writer.integration.lock:
+            claims = self._writer.integration.table.claims_at(key)
+        return {r for c in claims if isinstance(c.part, frozenset) for r in c.part}
 
     def replace(self, _neutron: Any, port: Any, old_port: Any) -> None:
         """Neutron writes the filter twice, to leave no gap. A bundle leaves none."""

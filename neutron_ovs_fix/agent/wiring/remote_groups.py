@@ -2,6 +2,9 @@
 
 They serve all of a network's ports, so their owner is the local VLAN, and they are made
 again from what those ports now need. Neutron's own account of them only ever grows.
+
+Each address or prefix is a part of that owner. When a member joins or leaves, only its
+own parts are written, and no port's filter is touched.
 """
 
 from __future__ import annotations
@@ -9,15 +12,16 @@ from __future__ import annotations
 import collections
 import contextlib
 import re
-from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Container, Hashable, Iterable, Iterator, NamedTuple
 
+import netaddr
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent.flows.owners import Kind, Owner
 from neutron_ovs_fix.agent.flows.table import Change, Claim
 from neutron_ovs_fix.agent.neutron import patches, releases
-from neutron_ovs_fix.agent.ports.retry import isolate
 from neutron_ovs_fix.agent.switch.writer import Writer
+from neutron_ovs_fix.agent.wiring.refused import RefusedConnections
 from neutron_ovs_fix.openflow.flow import Flow, read_flow
 
 LOG = logging.getLogger(__name__)
@@ -39,19 +43,44 @@ class _Need(NamedTuple):
     ethertype: str
     remote: str
     conjunction: int
+    #: The part of the port's filter that has the rule.
+    part: Hashable
+
+
+class _Basis(NamedTuple):
+    """What a local VLAN's flows for one remote group are made from."""
+
+    #: Each as its direction, its ethertype and its id.
+    conjunctions: frozenset[tuple[str, str, int]]
+    #: By prefix, the ethertype and Neutron's own entry of each member that has it.
+    members: dict[str, frozenset[tuple[str, Any]]]
+
+
+_UNUSED = _Basis(frozenset(), {})
 
 
 class RemoteGroups:
-    def __init__(self, driver: Any, writer: Writer, earlier_run: Iterable[str]) -> None:
+    def __init__(
+        self,
+        sg_agent: Any,
+        writer: Writer,
+        refused: RefusedConnections,
+        earlier_run: Iterable[str],
+    ) -> None:
         """`earlier_run` has the lines of the switch's dump at the start."""
-        self._driver, self._writer = driver, writer
+        self._sg_agent, self._writer, self._refused = sg_agent, writer, refused
+        self._driver = driver = sg_agent.firewall
         self._bridge = writer.integration
         self._manager: Any = None
         self._needs: dict[str, frozenset[_Need]] = {}
         self._users: collections.Counter[_Need] = collections.Counter()
         self._collected: set[_Need] = set()
-        #: For each local VLAN, what its flows were last made from.
-        self._written: dict[int, Any] = {}
+        #: The groups whose members have changed. Pushes add to it, on their threads.
+        self._changed: set[str] = set()
+        #: For each remote group in use, the driver's members, and the same by prefix.
+        self._members: dict[str, tuple[Any, Any]] = {}
+        #: By local VLAN and remote group. None if all must be written again.
+        self._written: dict[int, dict[str, _Basis] | None] = {}
         self.may_be_outdated = False
         #: The needs for which Neutron has raised an error, and made no flows.
         self._unmet: set[_Need] = set()
@@ -64,6 +93,7 @@ class RemoteGroups:
         }
         self._follow_manager()
         patches.apply("firewall", driver, self)
+        patches.apply("sg_agent", sg_agent, self)
         writer.before_commit = self.write
 
     def _follow_manager(self) -> None:
@@ -82,19 +112,32 @@ class RemoteGroups:
     def note_need(self, neutron: Any, *args: Any) -> Any:
         conjunction = neutron(*args)
         vlan, _group, remote, way, ethertype = args[:5]
-        self._collected.add(_Need(vlan, way, ethertype, remote, conjunction))
+        part = self._writer.scope.part
+        self._collected.add(_Need(vlan, way, ethertype, remote, conjunction, part))
         return conjunction
 
     def outdate(self, *_args: Any, **_kwargs: Any) -> None:
         self.may_be_outdated = True
 
+    def note_members(self, _neutron: Any, security_groups: Iterable[str]) -> None:
+        self._changed.update(security_groups)
+
+    def has_news(self, neutron: Callable[[], bool]) -> bool:
+        return neutron() or any(map(self._members.__contains__, self._changed.copy()))
+
     @contextlib.contextmanager
-    def collecting(self, port_id: str) -> Iterator[None]:
-        """The port's filter is written here. If that raises, it keeps the old one."""
+    def collecting(self, port_id: str, kept: Container[Hashable]) -> Iterator[None]:
+        """The port's rules are written here, but for the `kept` parts.
+
+        If that raises, the port needs what it did before.
+        """
         self._follow_manager()
-        self._collected = set()
+        before = self._needs.get(port_id, frozenset())
+        self._collected = {need for need in before if need.part in kept}
         yield
-        self.set_needs(port_id, self._collected)
+        if self._collected != before:
+            self.set_needs(port_id, self._collected)
+        self.outdate()
 
     def set_needs(self, port_id: str, needs: Iterable[_Need] = ()) -> None:
         self._users.subtract(self._needs.pop(port_id, ()))
@@ -130,46 +173,126 @@ class RemoteGroups:
         self.outdate()
 
     def write(self) -> None:
-        """Make the flows of each VLAN whose needs, or whose groups, have changed."""
-        if not self.may_be_outdated:
+        """Make the flows whose needs, or whose members, have changed."""
+        changed = {self._changed.pop() for _ in range(len(self._changed))}
+        if not self.may_be_outdated and changed.isdisjoint(self._members):
             return
+        self.outdate()  # Until this has got to its end.
         self._follow_manager()
         self._users = +self._users
-        by_vlan: dict[int, set[_Need]] = {vlan: set() for vlan in self._written}
-        for need in self._users:
-            by_vlan.setdefault(need.vlan, set()).add(need)
-        members = {r: self._members(r) for r in {need.remote for need in self._users}}
-        self.may_be_outdated, self._unmet = False, set()
-        for vlan, needs in by_vlan.items():
-            basis = needs, {need.remote: members[need.remote] for need in needs}
-            if self._written.get(vlan) != basis:
-                self._written[vlan] = basis if self._write_all(vlan, needs) else None
-            if not needs and not self._earlier:
+        failed = self._read_members({need.remote for need in self._users}, changed)
+        by_vlan: dict[int, Any] = {vlan: {} for vlan in self._written}
+        for vlan, way, ethertype, remote, conjunction, _part in self._users:
+            uses = by_vlan.setdefault(vlan, {}).setdefault(remote, set())
+            uses.add((way, ethertype, conjunction))
+        for vlan, by_remote in by_vlan.items():
+            bases = {
+                remote: _Basis(frozenset(uses), self._members[remote][1])
+                for remote, uses in by_remote.items()
+            }
+            failed |= self._write_changes(vlan, bases)
+            if not bases and not self._earlier:
                 del self._written[vlan]
+        self._unmet = {need for need in self._users if need.remote in failed}
+        self.may_be_outdated = bool(failed)
 
-    def _write_all(self, vlan: int, needs: set[_Need]) -> bool:
-        """False if that raises. The VLAN then has the groups for which it does not."""
+    def _read_members(self, remotes: set[str], changed: set[str]) -> set[str]:
+        """Returns the groups for which that raises. They have no members meanwhile."""
+        found, failed, grown = {}, set(), set()
+        for remote in remotes:
+            before, prefixes = self._members.get(remote, ({}, {}))
+            try:
+                if remote in changed:
+                    self._list_members(remote)
+                group = self._driver.sg_port_map.get_sg(remote)
+                members = getattr(group, "members", {})
+                found[remote] = members, _by_prefix(members, before, prefixes)
+            except Exception as error:
+                LOG.error("Cannot list remote group %s: %r", remote, error)
+                self._changed.update(changed & {remote})
+                found[remote] = {}, {}
+                failed.add(remote)
+            new = found[remote][1]
+            if new is not prefixes and not new.keys() <= prefixes.keys():
+                grown.add(remote)
+        grown.intersection_update(self._members)
+        self._members = found
+        if grown:
+            ports = self._driver.sg_port_map.ports
+            ids = self._ports_that(lambda need: need.remote in grown)
+            self._refused.clear([ports[id_] for id_ in ids if id_ in ports])
+        return failed
 
-        def write(remotes: Sequence[str]) -> None:
-            self._rewrite(vlan, {need for need in needs if need.remote in remotes})
+    def _list_members(self, group: str) -> None:
+        """The group is in use, so Neutron's cache has all its members."""
+        agent = self._sg_agent
+        info: Any = {"sg_member_ips": {group: {}}}
+        agent.plugin_rpc._get_security_group_member_ips(agent.context, info)
+        agent._update_security_group_info({}, info["sg_member_ips"])
 
-        remotes = sorted({need.remote for need in needs})
-        with contextlib.suppress(Exception):
-            write(remotes)
-            return True
-        errors = isolate(remotes, write)
-        for remote, error in errors.items():
-            LOG.error("Cannot make the flows of remote group %s: %r", remote, error)
+    def _write_changes(self, vlan: int, bases: dict[str, _Basis]) -> set[str]:
+        """Returns the remote groups that lack flows, because Neutron has raised."""
+        owner, table = Owner(Kind.REMOTE_GROUPS, str(vlan)), self._bridge.table
+        written = self._written.get(vlan)
+        prefixes: set[Any] = set()
+        if written is None or owner in table.damaged:
+            table.damaged.discard(owner)
+            written, prefixes = {}, {*table.parts_of(owner)}
+        for remote in written.keys() | bases.keys():
+            old, new = written.get(remote, _UNUSED), bases.get(remote, _UNUSED)
+            if old.conjunctions != new.conjunctions:
+                prefixes.update(old.members, new.members)
+            elif old.members is not new.members:
+                prefixes.update(p for p, _ in old.members.items() ^ new.members.items())
+        failed: set[str] = set()
+        for prefix in prefixes:
+            having = {r: basis for r, basis in bases.items() if prefix in basis.members}
+            try:
+                self._write_prefix(owner, vlan, prefix, having)
+            except Exception as error:
+                for remote in having.keys() - failed:
+                    LOG.error("Cannot make the flows of group %s: %r", remote, error)
+                failed.update(having)
+        # Whatever is to be tried again must differ from what is noted.
+        tried = {r: bases[r]._replace(conjunctions=frozenset()) for r in failed}
+        self._written[vlan] = {**bases, **tried}
+        return failed
+
+    def _write_prefix(
+        self, owner: Owner, vlan: int, prefix: str, bases: dict[str, _Basis]
+    ) -> None:
+        """Show Neutron these remote groups, with only the members of this prefix."""
+        by_kind: dict[Any, Any] = collections.defaultdict(dict)
+        groups = {remote: self._driver.sg_port_map.get_sg(remote) for remote in bases}
+        real = {remote: group.members for remote, group in groups.items()}
+        before = self._shared_with_the_earlier_run(owner, prefix)
         try:
-            write([remote for remote in remotes if remote not in errors])
-            self._unmet |= {need for need in needs if need.remote in errors}
-        except Exception:
-            owner = Owner(Kind.REMOTE_GROUPS, str(vlan))
-            LOG.exception("Cannot make the flows of %s", owner)
-            self._writer.release(owner)
-            self._unmet |= needs
-        self.may_be_outdated |= bool(self._unmet)
-        return not self._unmet
+            for remote, basis in bases.items():
+                for way, ethertype, id_ in basis.conjunctions:
+                    by_kind[way, ethertype].setdefault(remote, set()).add(id_)
+                groups[remote].members = {}
+                for ethertype, entry in basis.members[prefix]:
+                    groups[remote].members.setdefault(ethertype, []).append(entry)
+            self._manager.conj_ids[vlan] = by_kind
+            with self._writer.writing_part(owner, prefix):
+                self._write_vlan(vlan)
+                # A guest that still runs on an earlier run's filter needs its ids too,
+                # even in a flow that no new filter needs any more.
+                now = self._shared_with_the_earlier_run(owner, prefix)
+                for key, flow in {**before, **now}.items():
+                    actions = f"{flow.actions}," * (key in now) + self._earlier[key]
+                    self._writer.add(self._bridge, flow._replace(actions=actions))
+        finally:
+            for remote, members in real.items():
+                groups[remote].members = members
+            self._manager.conj_ids.pop(vlan, None)
+            # With no state to compare with, Neutron writes every flow.
+            self._manager.flow_state.pop(vlan, None)
+
+    def _shared_with_the_earlier_run(self, owner: Owner, part: str) -> dict[str, Flow]:
+        with self._bridge.lock:
+            claims = self._bridge.table.claims_of(owner, part) if self._earlier else []
+        return {c.flow.key: c.flow for c in claims if c.flow.key in self._earlier}
 
     def incomplete(self, pending: Iterable[Change]) -> set[str]:
         """The ports that lack the flow for an address of one of their remote groups."""
@@ -190,38 +313,26 @@ class RemoteGroups:
         ids = set().union(*conjunction_ids)
         if not ids and not self._unmet:
             return set()
-        return {
-            port_id
-            for port_id, needs in self._needs.items()
-            if any(need.conjunction in ids or need in self._unmet for need in needs)
-        }
+        return self._ports_that(lambda n: n.conjunction in ids or n in self._unmet)
 
-    def _members(self, remote: str) -> Any:
-        members = getattr(self._driver.sg_port_map.get_sg(remote), "members", {})
-        return {kind: frozenset(map(str, found)) for kind, found in members.items()}
+    def _ports_that(self, have: Callable[[_Need], bool]) -> set[str]:
+        return {id_ for id_, needs in self._needs.items() if any(map(have, needs))}
 
-    def _rewrite(self, vlan: int, needs: set[_Need]) -> None:
-        by_kind: dict[Any, Any] = {}
-        for need in needs:
-            by_remote = by_kind.setdefault(
-                (need.direction, need.ethertype), collections.defaultdict(set)
-            )
-            by_remote[need.remote].add(need.conjunction)
-        self._manager.conj_ids[vlan] = by_kind
-        # With no state to compare with, Neutron writes every flow.
-        self._manager.flow_state.pop(vlan, None)
-        owner = Owner(Kind.REMOTE_GROUPS, str(vlan))
-        before = self._shared_with_the_earlier_run(owner)
-        with self._writer.rewriting(owner, mute_deletes=True):
-            self._write_vlan(vlan)
-            # A guest that still runs on an earlier run's filter needs its ids too, even
-            # in a flow that no new filter needs any more.
-            written = self._shared_with_the_earlier_run(owner)
-            for key, flow in {**before, **written}.items():
-                actions = f"{flow.actions}," * (key in written) + self._earlier[key]
-                self._writer.add(self._bridge, flow._replace(actions=actions))
 
-    def _shared_with_the_earlier_run(self, owner: Owner) -> dict[str, Flow]:
-        with self._bridge.lock:
-            flows = self._bridge.table.flows_of(owner) if self._earlier else []
-        return {flow.key: flow for flow in flows if flow.key in self._earlier}
+def _by_prefix(members: Any, before: Any, prefixes: Any) -> Any:
+    """`prefixes` is the answer for `before`, and is returned if nothing differs."""
+    changes = [
+        (ethertype, entry)
+        for ethertype in (
+            members.keys() | before.keys() if members is not before else ()
+        )
+        for entry in {*members.get(ethertype, ())} ^ {*before.get(ethertype, ())}
+    ]
+    found = dict(prefixes) if changes else prefixes
+    for ethertype, entry in changes:
+        # From 17 on, an entry has a MAC too.
+        address = entry[0] if isinstance(entry, tuple) else entry
+        prefix = str(netaddr.IPNetwork(address).cidr)
+        if rest := found.pop(prefix, frozenset()) ^ {(ethertype, entry)}:
+            found[prefix] = rest
+    return found

@@ -121,7 +121,11 @@ def _run_neutron(
     added = details.keys() - updated
     port_info = {"current": set(details), "added": added, "updated": updated}
     parts.ledger.want_refilter(parts.firewall.take_changed())
-    with parts.firewall.refiltering(set(port_ids) - details.keys()) as refiltered:
+    others = set(port_ids) - details.keys()
+    others -= parts.flows.update_rules(
+        id_ for id_ in others if ports[id_].wired and not ports[id_].need
+    )
+    with parts.firewall.refiltering(others) as refiltered:
         try:
             describing = parts.client.describing(parts.details)
             with describing as ups, parts.agent.int_br.holding_other_config():

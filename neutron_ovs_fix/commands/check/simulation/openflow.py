@@ -235,6 +235,8 @@ class Monitor:
     def changes(self) -> int:
         return self._table.changes - self._since
 
+    heard = changes
+
     @property
     def ended(self) -> bool:
         return self._table.restarts != self._run

@@ -233,3 +233,17 @@ def test_the_healer_waits_while_a_replay_checks_the_ports_numbers(host):
     host.restart_ovs()
     host.iterate()
     assert locked[0]
+
+
+def test_flows_that_nobody_touches_are_seldom_dumped(host):
+    running(host, 5)
+    host.settle(2 * MINUTE)
+    dumps, run = [], host.table.run_ofctl
+    host.table.run_ofctl = lambda *args: (dumps.append(args[1]), run(*args))[1]
+    host.settle(10 * MINUTE)
+    assert dumps == []
+    # As if the monitor hung.
+    before = all_flows(host)
+    del host.table.flows[next(key for key in before["br-int"] if ("reg5", "5") in key)]
+    host.settle(6 * MINUTE)
+    assert all_flows(host) == before

@@ -161,7 +161,7 @@ def test_an_ovs_without_the_flush_by_address_is_asked_once(
     for row in [running(host, ofport) for ofport in (5, 6, 7)]:
         delete(host, row)
     assert sent == [conntrack.NXT_CT_FLUSH, conntrack.NXT_CT_FLUSH_ZONE]
-    assert host.commands == []
+    assert flushes(host) == set()
 
 
 def test_an_option_turns_flushing_off(bare_host, configure):
@@ -172,7 +172,7 @@ def test_an_option_turns_flushing_off(bare_host, configure):
     vlan = rows[0].column("tag")
     for row in rows:
         delete(host, row)
-    assert host.commands == []
+    assert flushes(host) == set()
     assert vlan in host.agent.available_local_vlans
 
 

@@ -1,0 +1,220 @@
+"""A new rule or member makes its own flows, and ends as a fresh start does."""
+
+import random
+import re
+from unittest import mock
+
+import pytest
+from neutron.agent.linux import ip_conntrack, utils
+
+from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.neutron import stock
+from neutron_ovs_fix.commands.check.simulation.resources import Binding
+from tests.sandbox import meaning
+from tests.unit.agent.steps import (
+    ELSEWHERE,
+    admitted,
+    assert_sound,
+    group_of_its_own,
+    id_of,
+    load_foreign_extension,
+    running,
+)
+
+FAR = "198.19.0.7"
+
+
+def far_member(host, group, address=FAR, **fields):
+    bindings = [Binding(ELSEWHERE)]
+    return host.new_port(groups=(group,), address=address, bindings=bindings, **fields)
+
+
+def flows_made(host):
+    """A growing list of those that Neutron's firewall makes."""
+    driver, made = host.agent.sg_agent.firewall, []
+    add = driver._add_flow
+    driver._add_flow = lambda **flow: (made.append(flow), add(**flow))
+    return made
+
+
+@pytest.fixture
+def group(host):
+    """It has a remote rule, a plain one, and three guests on two networks."""
+    group = group_of_its_own(host)
+    host.server.add_rule(group, 443)
+    for ofport, network in (5, "blue"), (6, "blue"), (7, "green"):
+        running(host, ofport, network, groups=(group,))
+    return group
+
+
+def test_a_rule_makes_its_own_flows_and_no_others(host, group):
+    made = flows_made(host)
+    rule = host.server.add_rule(group, 22)
+    host.settle(4)
+    assert len(host.table.find(tcp_dst="0x0016")) == 6
+    assert [flow["tcp_dst"] for flow in made] == ["0x0016"] * 6
+    host.server.delete_rule(rule)
+    host.settle(4)
+    assert not host.table.has(tcp_dst="0x0016")
+    assert len(made) == 6
+
+
+def test_a_member_makes_its_own_flows_and_no_others(host, group):
+    made = flows_made(host)
+    member = far_member(host, group)
+    host.settle(4)
+    assert f"{FAR}/32" in admitted(host, 5) & admitted(host, 7)
+    assert [flow.get("nw_src") for flow in made] == [f"{FAR}/32"] * 4
+    host.server.delete_port(member)
+    host.settle(4)
+    assert not host.table.has(nw_src=f"{FAR}/32")
+    assert len(made) == 4
+
+
+def test_a_member_wakes_the_loop_only_if_a_guest_admits_its_group(host, group):
+    needs_refresh = host.agent.sg_agent.firewall_refresh_needed
+    far_member(host, host.server.create_group())
+    assert not needs_refresh()
+    far_member(host, group)
+    assert needs_refresh()
+
+
+def test_a_member_leaves_while_the_rows_cannot_be_read(host, group):
+    member = far_member(host, group)
+    host.settle(4)
+    host.ovsdb.connected = False
+    host.server.delete_port(member)
+    host.settle(4)
+    assert not host.table.has(nw_src=f"{FAR}/32")
+
+
+def test_members_return_when_the_switch_cannot_be_replayed(host, group):
+    far_member(host, group)
+    load_foreign_extension(host)
+    host.settle(4)
+    before = admitted(host, 5)
+    host.restart_ovs()
+    assert_sound(host)
+    assert admitted(host, 5) == before
+
+
+def test_a_flow_names_its_rules_and_stays_until_the_last_has_gone(host):
+    groups = host.server.create_group(), host.server.create_group()
+    rules = [host.server.add_rule(group, 22) for group in groups]
+    running(host, 5, groups=groups)
+    parts = host.agent._parts
+    key = next(
+        claim.flow.key
+        for claim in parts.writer.integration.table
+        if "tcp_dst=0x0016" in claim.flow.match
+    )
+    for gone, rule in enumerate(rules):
+        behind = parts.flows.rules_behind(key)
+        assert {found.group for found in behind} == set(groups[gone:])
+        assert all(("port_range_min", 22) in found.fields for found in behind)
+        assert host.table.has(tcp_dst="0x0016")
+        host.server.delete_rule(rule)
+        host.settle(4)
+    assert not host.table.has(tcp_dst="0x0016")
+
+
+def test_the_whole_filter_is_written_if_one_rule_cannot_be(host, group):
+    driver = host.agent.sg_agent.firewall
+    errors, accept = [ValueError("injected")], driver._accept_flow
+
+    def fail_once(**flow):
+        accept(**flow)
+        if errors:
+            raise errors.pop()
+
+    driver._accept_flow = fail_once
+    host.server.add_rule(group, 22)
+    host.iterate()
+    assert not errors
+    assert len(host.table.find(tcp_dst="0x0016")) == 6
+
+
+def test_a_rule_and_a_change_of_groups_may_come_together(host, group):
+    for port in list(host.server.ports.values())[::2]:
+        host.server.update_port(port.id, groups=())
+    host.server.add_rule(group, 22)
+    host.settle(4)
+    assert len(host.table.find(tcp_dst="0x0016")) == 2
+    assert host.table.has(tcp_dst="0x0016", reg5=6)
+
+
+def meaning_of(host):
+    dump = host.table.run_ofctl("dump-flows", [])
+    return meaning.of(re.sub(r"set_field:\d+->reg7,", "", dump).splitlines()[1:])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_changes_end_as_a_fresh_start_does(host, seed):
+    """The few addresses and ranges make rules and members overlap all the time."""
+    chance, server = random.Random(seed), host.server
+    groups = [server.create_group() for _ in range(3)]
+    for ofport, network in (5, "blue"), (6, "blue"), (7, "green"):
+        running(host, ofport, network, groups=tuple(chance.sample(groups, 2)))
+    rules, members = [], []
+
+    def add_rule():
+        remote, first = chance.choice([None, *groups]), chance.randint(20, 23)
+        last, protocol = first + chance.randrange(3), chance.choice(["tcp", "udp"])
+        fields = {"last": last, "protocol": protocol}
+        rules.append(server.add_rule(chance.choice(groups), first, remote, **fields))
+
+    def add_member():
+        address, pair = (f"198.19.0.{chance.randint(1, 3)}" for _ in range(2))
+        pairs = (chance.choice([f"{pair}/32", f"{pair}/30"]),)
+        group = chance.choice(groups)
+        members.append(far_member(host, group, address, address_pairs=pairs))
+
+    def take_one(some, delete):
+        return lambda: some and delete(some.pop(chance.randrange(len(some))))
+
+    steps = [add_rule, add_member] * 2
+    steps += take_one(rules, server.delete_rule), take_one(members, server.delete_port)
+    for _round in range(5):
+        for step in chance.choices(steps, k=10):
+            step()
+            host.iterate(chance.randrange(2))
+        host.settle(4)
+        incremental = meaning_of(host)
+        host.start_agent()
+        host.settle()
+        assert incremental == meaning_of(host)
+
+
+@pytest.mark.skipif(stock.major_release() < 17, reason="it clears no connections")
+@pytest.mark.parametrize("listing_fails", [False, True])
+@pytest.mark.parametrize("what", ["rule", "member"])
+def test_a_refused_connection_is_cleared_when_more_is_admitted(
+    bare_host, what, listing_fails
+):
+    host, manager = bare_host, mock.Mock()
+    delete = manager.delete_conntrack_state_by_remote_ips
+    with mock.patch.object(ip_conntrack, "OvsIpConntrackManager", lambda: manager):
+        host.start_agent(Agent)
+    group = group_of_its_own(host)
+    rows = [running(host, n, groups=(group,), address=f"198.18.7.{n}") for n in (5, 6)]
+    assert not delete.called
+
+    def conntrack(command, **_options):
+        if listing_fails and "-L" in command:
+            raise RuntimeError("injected")
+        return f"udp 17 src={FAR} dst=198.18.7.5 sport=1 dport=22 mark=1 zone=1\n"
+
+    with mock.patch.object(utils, "execute", conntrack):
+        if what == "rule":
+            new, undo = host.server.add_rule(group, 22), host.server.delete_rule
+        else:
+            new, undo = far_member(host, group), host.server.delete_port
+        host.settle(4)
+        # To forget the mark now would let the guest's own packets revive a connection.
+        undo(new)
+        host.settle(4)
+    [((devices, ethertype, remotes), options)] = delete.call_args_list
+    assert (ethertype, remotes, options) == ("IPv4", set(), {"mark": "0x1"})
+    expected = rows if listing_fails else rows[:1]
+    assert {d["device"] for d in devices} == set(map(id_of, expected))
+    assert {d["of_port"].vlan_tag for d in devices} == {rows[0].column("tag")}
