@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import functools
 import json
 import statistics
 from importlib import metadata
@@ -19,6 +20,9 @@ def parse_arguments():
     add = parser.add_argument
     add("--ports", type=int, nargs="+", default=[10, 100, 1000], help="wired ports")
     add("--full-host", action="store_true", help="five networks and a large group")
+    add("--only", nargs="+", choices=full_host.MEASURES, help="of --full-host")
+    add("--crowd", type=int, help="with --full-host, instead: a group of this size")
+    add("--seconds", type=int, default=300, help="for which its members come and go")
     add("--agents", nargs="+", choices=AGENTS, default=AGENTS, help="one, to profile")
     add("--samples", type=int, default=20, help="plugs and unplugs in each turn")
     add("--restarts", type=int, default=1, help="of each agent, each with a burst")
@@ -42,11 +46,13 @@ def in_turn(rig, spares, arguments):
     A shared machine's speed drifts by more than the targets allow within minutes, so
     neither agent may take its samples in one block. Who goes first alternates too.
     """
-    suite = full_host if arguments.full_host else measures
+    take_turn = measures.turn
+    if arguments.full_host:
+        take_turn = functools.partial(full_host.turn, chosen=arguments.only)
     for turn in range(max(arguments.restarts, arguments.turns)):
         samples = arguments.samples * (arguments.full_host or turn < arguments.turns)
         for kind in arguments.agents[:: -1 if turn % 2 else 1]:
-            for figures in suite.turn(rig, kind, spares, samples):
+            for figures in take_turn(rig, kind, spares, samples):
                 yield kind, figures
 
 
@@ -60,6 +66,17 @@ def compare(rig, spares, arguments):
         kind: {measure: statistics.median(turns) for measure, turns in by.items()}
         for kind, by in found.items()
     }
+
+
+def in_a_crowd(rig, spares, arguments):
+    from tests.benchmark.agent.crowd import Crowd  # It imports much of Neutron.
+
+    grow(rig, max(arguments.ports))
+    crowd = Crowd(rig, arguments.crowd)
+    figures = full_host.restart(rig, "fix", spares[-1])
+    figures.update(crowd.measure(spares[: 2 * arguments.samples], arguments.seconds))
+    for measure, figure in figures.items():
+        print(f"{measure}: {figure:.3f}")
 
 
 def main():
@@ -79,6 +96,9 @@ def main():
             rig, spares[:20], arguments.cycles
         ):
             print(f"{done} cycles: {size:.1f} MB", flush=True)
+        return
+    if arguments.crowd:
+        in_a_crowd(rig, spares, arguments)
         return
     saved = log_dir() / ("full-host.json" if arguments.full_host else "figures.json")
     earlier = json.loads(saved.read_text()) if arguments.keep else {}

@@ -48,7 +48,7 @@ def _profile(rig, before, what):
     }
 
 
-def turn(rig, kind, spares, samples):
+def turn(rig, kind, spares, samples, chosen=None):
     """No port is plugged twice under one agent.
 
     Stock forgets a port that has left. On its return it would take it for a new member
@@ -56,21 +56,27 @@ def turn(rig, kind, spares, samples):
     """
     assert len(spares) > BURST + TRICKLE + samples, "too many samples"
     yield restart(rig, kind, spares[-1])
-    yield switch_restart(rig)
-    yield first_comparison(rig)
-    yield measures.idle(rig)
-    yield new_rule(rig)
-    yield single_plugs(rig, spares[BURST + TRICKLE :][:samples])
-    yield burst(rig, spares[:BURST])
-    yield trickle(rig, spares[BURST : BURST + TRICKLE])
+    for name in chosen or MEASURES:
+        yield MEASURES[name](rig, spares, samples)
     _undo(rig, spares)
+
+
+#: Those that can be chosen. The agent's restart is always measured.
+MEASURES = {
+    "switch": lambda rig, *_: switch_restart(rig),
+    "both": lambda rig, *_: switch_restart(rig, with_database=True),
+    "rule": lambda rig, *_: rule_comes_and_goes(rig),
+    "member": lambda rig, *_: member_comes_and_goes(rig),
+    "plug": lambda rig, spares, n: single_plugs(rig, spares[BURST + TRICKLE :][:n]),
+    "burst": lambda rig, spares, _: burst(rig, spares[:BURST]),
+    "trickle": lambda rig, spares, _: trickle(rig, spares[BURST:][:TRICKLE]),
+    "idle": lambda rig, *_: idle(rig),
+}
 
 
 def _undo(rig, spares):
     """With the agent stopped, since stock would take minutes over it."""
     rig.agent.stop(signal.SIGKILL)
-    for rule in rig.host.api.get(f"security-group-rules?port_range_min={EXTRA_RULE}"):
-        rig.host.api.call("DELETE", f"security-group-rules/{rule['id']}")
     rig.unplug(spares)
     rig.set_down(spares)
     rig.host.start("fix")
@@ -92,29 +98,74 @@ def restart(rig, kind, spare):
     return {"The agent restarts, until a new guest is ACTIVE (s)": took}
 
 
-def first_comparison(rig):
-    """Ours parses every flow once. Later it parses only the lines that are new."""
-    spent = measures.idle(rig)["Idle CPU (%)"]
-    return {"Idle CPU, the first minute after those restarts (%)": spent}
+def idle(rig):
+    """In the first minute after a change, ours compares the flows with the switch's."""
+    first = measures.idle(rig)["Idle CPU (%)"]
+    return {"Idle CPU, the first minute after changes (%)": first, **measures.idle(rig)}
 
 
-def new_rule(rig):
-    ports = rig.count_ports()
+def _timed(rig, change, wait):
     time.sleep(measures.INTERVAL / 2)  # Stock's average wait.
     started = time.monotonic()
-    _admit(rig.host.api, rig.group, EXTRA_RULE)
-    _wait_for_rule(rig, EXTRA_RULE, ports)
+    change()
+    wait()
     took = time.monotonic() - started
     rig.settle()
-    return {"One rule is added (s)": took}
+    return took
 
 
-def switch_restart(rig):
+def rule_comes_and_goes(rig):
+    api, ports, rules = rig.host.api, rig.count_ports(), []
+    match = f"table={RULES_TABLE},tcp,tp_dst={EXTRA_RULE}"
+    return {
+        "A rule is added (s)": _timed(
+            rig,
+            lambda: rules.append(_admit(api, rig.group, EXTRA_RULE)),
+            lambda: _wait_for_rule(rig, EXTRA_RULE, ports),
+        ),
+        "A rule is revoked (s)": _timed(
+            rig,
+            lambda: api.call("DELETE", f"security-group-rules/{rules[0]}"),
+            lambda: rig.wait_for(lambda: not rig.count_flows(match), "the rule to go"),
+        ),
+    }
+
+
+def wait_for_member(rig, address, is_member):
+    """Each network has two flows for it."""
+    match, count = f"table={RULES_TABLE},ip,nw_src={address}", 2 * NETWORKS * is_member
+    rig.wait_for(lambda: rig.count_flows(match) == count, "the member's flows")
+
+
+def member_comes_and_goes(rig):
+    port = rig.far_port(security_groups=[])
+
+    def timed(groups):
+        return _timed(
+            rig,
+            lambda: rig.host.api.update_port(port["id"], security_groups=groups),
+            lambda: wait_for_member(
+                rig, port["fixed_ips"][0]["ip_address"], len(groups)
+            ),
+        )
+
+    return {
+        "A port of another host joins the group (s)": timed([rig.group]),
+        "A port of another host leaves the group (s)": timed([]),
+    }
+
+
+def switch_restart(rig, with_database=False):
     switch = rig.host.switch
     before = {table: rig.count_flows(f"table={table}") for table in TABLES}
     switch.daemon.stop(signal.SIGKILL)
+    if with_database:
+        switch.database.stop(signal.SIGKILL)
     started = time.monotonic()
-    switch.daemon.start()
+    if with_database:
+        switch.start()
+    else:
+        switch.daemon.start()
     for table, count in reversed(before.items()):
         rig.wait_for(
             lambda t=table, count=count: rig.count_flows(f"table={t}") >= count,
@@ -123,7 +174,8 @@ def switch_restart(rig):
     rig.wait_for(rig.all_rows_are_open, "the rows' tags")
     took = time.monotonic() - started
     rig.settle()
-    return {"ovs-vswitchd restarts (s)": took}
+    what = "Both daemons restart" if with_database else "ovs-vswitchd restarts"
+    return {f"{what} (s)": took}
 
 
 def burst(rig, guests):
@@ -145,16 +197,21 @@ def burst(rig, guests):
     }
 
 
+def one_plug(rig, guest):
+    started = time.monotonic()
+    rig.plug([guest])
+    rig.wait_for_status([guest], "ACTIVE")
+    return time.monotonic() - started
+
+
 def single_plugs(rig, guests):
     """After pauses that are spread evenly over the polling interval."""
     samples = []
     for number, guest in enumerate(guests):
         rig.settle()
         time.sleep(measures.INTERVAL * (number + 0.5) / len(guests))
-        before, started = rig.cpu_by_service(), time.monotonic()
-        rig.plug([guest])
-        rig.wait_for_status([guest], "ACTIVE")
-        took = {"One plug, until ACTIVE (s)": time.monotonic() - started}
+        before = rig.cpu_by_service()
+        took = {"One plug, until ACTIVE (s)": one_plug(rig, guest)}
         samples.append({**took, **_profile(rig, before, "One plug")})
     rig.settle()
     return {

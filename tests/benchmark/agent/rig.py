@@ -41,8 +41,12 @@ class Rig:
         self.group = group or cloud.security_group
         self._networks = itertools.cycle([cloud.api.network() for _ in range(networks)])
         self._own_queries = 0
-        self._database = pymysql.connect(
-            unix_socket=str(cloud.database.SOCKET),
+        self._far_network = cloud.api.network(cidr="198.19.0.0/16")
+        self._database = self.connect()
+
+    def connect(self):
+        return pymysql.connect(
+            unix_socket=str(self.host.cloud.database.SOCKET),
             user="root",
             database="neutron",
             autocommit=True,
@@ -56,6 +60,11 @@ class Rig:
             batch = [self.host.port_fields(network, **fields) for network in networks]
             ports += self.host.api.call("POST", "ports", {"ports": batch})
         return [Guest(self.host, port) for port in ports]
+
+    def far_port(self, **fields):
+        """A port that is not on this host. To the agent, it is only a member."""
+        network = self._far_network
+        return self.host.api.create("ports", "port", network_id=network, **fields)
 
     def plug(self, guests):
         """In one transaction, as dummy ports.
@@ -95,7 +104,7 @@ class Rig:
         self.agent.wait_for(reached, f"ports to be {status}", PATIENCE, pause)
 
     def wait_for(self, condition, what):
-        self.agent.wait_for(condition, what, PATIENCE, 0.05)
+        self.agent.wait_for(condition, what, PATIENCE, 0.03)
 
     def count_ports(self):
         names = self.host.switch.vsctl("list-ports", "br-int").split()
