@@ -120,7 +120,7 @@ class Control:
         rows += (("rule", rule) for rule in sorted(rules))
         for name, bridge in parts.writer.bridges.copy().items():
             owners = (Owner(kind, port_id) for kind in OF_A_PORT)
-            flows = [flow for o in owners for flow in bridge.table.flows_of(o)]
+            flows = {c.flow for o in owners for c in bridge.table.claims_of(o)}
             for flow in sorted(flows, key=lambda f: (f.table, -f.priority, f.key)):
                 field = "pending flow" if bridge.table.is_pending(flow.key) else "flow"
                 rows.append((field, f"{name} {flow.add_line().partition(' ')[2]}"))

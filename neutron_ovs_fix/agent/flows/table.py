@@ -109,7 +109,7 @@ class Table:
         """Those of these parts, or of all."""
         return [
             claim
-            for part in parts or self.parts_of(owner)
+            for part in parts or list(self.parts_of(owner))
             for key in self._owned.get(owner, {}).get(part, ())
             for claim in self.claims_at(key)
             if claim[1:] == (owner, part)
