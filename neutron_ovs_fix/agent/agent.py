@@ -29,7 +29,7 @@ from neutron_ovs_fix.agent.recovery.sweep import Stage
 from neutron_ovs_fix.agent.switch.writer import Writer
 from neutron_ovs_fix.agent.telemetry.repairs import Repairs
 from neutron_ovs_fix.agent.wiring import wiring
-from neutron_ovs_fix.agent.wiring.l2population import Entries
+from neutron_ovs_fix.agent.wiring.l2population import Entries, Entry
 from neutron_ovs_fix.agent.wiring.parts import Parts
 from neutron_ovs_fix.agent.wiring.tunnels import PUSH, Tunnels, stop_flooding
 
@@ -133,7 +133,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     def add_fdb_flow(
         self, br: Any, port_info: Any, remote_ip: str, lvm: Any, ofport: int
     ) -> None:
-        self._entries.heard(lvm, port_info, ofport, is_there=True)
+        self._entries.heard(lvm, port_info, Entry(ofport, remote_ip), is_there=True)
         self._tunnels.heard_of_flooding(lvm.vlan, ofport)
         if port_info != constants.FLOODING_ENTRY and ofport not in lvm.tun_ofports:
             # The server says so only for a host's first ports, by its own count.
@@ -143,10 +143,16 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     def del_fdb_flow(
         self, br: Any, port_info: Any, remote_ip: str, lvm: Any, ofport: int
     ) -> None:
-        self._entries.heard(lvm, port_info, ofport, is_there=False)
+        self._entries.heard(lvm, port_info, Entry(ofport, remote_ip), is_there=False)
         if port_info == constants.FLOODING_ENTRY and ofport not in lvm.tun_ofports:
             stop_flooding(self, lvm, {ofport})
         super().del_fdb_flow(br, port_info, remote_ip, lvm, ofport)
+
+    def setup_entry_for_arp_reply(
+        self, br: Any, action: str, vlan: int, mac: str, address: str
+    ) -> None:
+        self._entries.heard_address(vlan, address, mac if action == "add" else None)
+        super().setup_entry_for_arp_reply(br, action, vlan, mac, address)
 
     # The switch has lost flows
 
@@ -247,6 +253,8 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._parts.ledger.want(rest[-5], Need.UPDATE)
         if sync:
             self._loop.observer.resync()
+        if sync and self.iter_num:  # The server has taken this agent for dead.
+            self._loop.agreement.suspect()
         return {"current": set()}, {"current": set()}, 0, set()
 
     def process_deleted_ports(self, port_info: Any) -> None:

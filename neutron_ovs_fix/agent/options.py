@@ -27,6 +27,14 @@ OPTIONS = [
         "agent's cookie are put right as soon as the switch tells of a change, and at "
         "the latest by a comparison after this many seconds. 0 turns both off.",
     ),
+    cfg.IntOpt(
+        "sync_interval",
+        default=60,
+        min=0,
+        help="Make up for lost pushes by comparing what the agent knows with the "
+        "server, about every this many seconds, and at once after a new connection to "
+        "the broker. 0 turns both off.",
+    ),
     cfg.StrOpt(
         "control_socket",
         default="$state_path/ovs-fix.sock",

@@ -66,6 +66,14 @@ class Cloud(server.Server):
         if message:
             self.cast("l2population", method, deliver)
 
+    def _far_ports(self):
+        return {}
+
+    def _on_bulk_pull(self, resource_type, filter_kwargs, **rest):
+        if resource_type == "QosPolicy":
+            return [self._on_pull(resource_type, id_) for id_ in filter_kwargs["id"]]
+        return super()._on_bulk_pull(resource_type, filter_kwargs, **rest)
+
     def change_policy(self, mark, limit):
         self._mark, self._limit = mark, limit
         self._cast("QosPolicy", self._on_pull("QosPolicy", POLICY), events.UPDATED)

@@ -96,9 +96,8 @@ def disable_while_unplugged(world):
     world.unplug("guest")
     world.rest()
     yield
-    with world.pushes_may_be_lost():
-        world.update("guest", admin_state_up=False)
-        world.rest()
+    world.update("guest", admin_state_up=False)
+    world.wait(15)
     world.plug("guest", 4)
 
 

@@ -114,6 +114,7 @@ class Machine(Host):
         self.clock.sleep = time.sleep = threads.wait
         time.time = time.monotonic = self.clock.time
         _patch("neutron_ovs_fix.agent.jobs.start", start)
+        _patch("neutron_ovs_fix.agent.sync.agreement.time", time)
         stand_in = SimpleNamespace(
             Lock=threads.lock,
             RLock=threads.reentrant_lock,

@@ -135,14 +135,17 @@ class Stage:
         return Run(name, "".join(failed), findings)
 
     def every(self, wanted, thorough):
-        """Unless it is thorough, a call from a known site is failed in only one way."""
+        """Unless it is thorough, a call from a known site is failed in only one way.
+
+        Every push is lost once.
+        """
         runs, mine = [], []
 
         def choose(count, call, ways):
             if mine:
                 return None
             if not _is_new_site(call) and not thorough:
-                ways = [ways[count % len(ways)]]
+                ways = dict.fromkeys([ways[count % len(ways)], *{"lost"} & {*ways}])
             for way in ways:
                 if way in wanted:
                     child = Child()
@@ -169,8 +172,7 @@ class Stage:
         def choose(count, call, ways):
             if count not in numbers:
                 return None
-            # With a second fault, no agent could know of a push that it has lost.
-            way = dice.choice([way for way in ways if way != "lost"])
+            way = dice.choice(ways)
             failed.append(f"{call} {way}")
             return way
 

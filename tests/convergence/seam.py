@@ -17,6 +17,8 @@ WAYS = {
 }
 #: Seconds for which a lasting fault lasts, and for which a late push is held up.
 WHILE, DELAY = 35, 10
+#: Seconds until a lost push is noticed. The judge allows 10 more to apply it.
+UNNOTICED = 80
 #: Seconds until a call without an answer fails. Those of OVSDB and RPC are Neutron's
 #: defaults. A program has no limit, and is taken to be killed.
 PATIENCE = {"ovsdb": 10, "rpc": 60, "openflow": 30, "program": 30}
@@ -50,7 +52,6 @@ class Seam:
         #: Called before and after each call, where another thread may get a turn.
         self.pause = lambda: None
         self.after_write = lambda: None
-        self.pushes_may_be_lost = False
         self.count = 0
         #: When the last fault ended, or will end.
         self.calm_at = 0.0
@@ -75,6 +76,7 @@ class Seam:
             self._threads.kill_agent()
             self._threads.check_alive()
         if way == "lost":
+            self.disturb(UNNOTICED)
             return None
         if way == "late":
             self.hang(DELAY)
@@ -125,7 +127,7 @@ class Seam:
 
     def _ways(self, call):
         if call.channel == "push":
-            return ["late", *["lost"] * self.pushes_may_be_lost]
+            return ["late", "lost"]
         ways = [
             "refused",
             *["unconfirmed"] * call.writes,

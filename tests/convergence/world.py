@@ -1,6 +1,5 @@
 """A small cloud around the host, and what users, Nova and operators do to it."""
 
-import contextlib
 import logging
 
 from neutron_ovs_fix.commands.check.simulation.resources import Binding, id_for
@@ -60,12 +59,6 @@ class World:
         self.wait(GRACE + 1)
         for _ in range(5):  # An agent that keeps on exiting would never be calm.
             self.host.threads.run_for(max(0, seam.calm_at + GRACE + 1 - clock.now))
-
-    @contextlib.contextmanager
-    def pushes_may_be_lost(self):
-        self.host.seam.pushes_may_be_lost = True
-        yield
-        self.host.seam.pushes_may_be_lost = False
 
     # The API
 

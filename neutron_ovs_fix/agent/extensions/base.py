@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable, ContextManager, NamedTuple, Sequence
+from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Sequence
 
 from neutron_ovs_fix.agent.flows.table import Table
 from neutron_ovs_fix.agent.jobs import Jobs
@@ -56,6 +56,10 @@ class Extension:
 
     def forget(self, port_id: str) -> None:
         """The port has left the host."""
+
+    def compare(self) -> Iterator[str | None]:
+        """Ask the server and yield None. Then apply each lost change, and name it."""
+        yield None
 
     def before_replay(self, table: Table) -> set[str]:
         """Forget the flows that cannot come from memory. Returns the ports to wire."""

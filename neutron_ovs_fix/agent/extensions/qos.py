@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, ContextManager, Sequence
+from typing import Any, Callable, ContextManager, Iterator, Sequence
 
 from neutron.agent.common import ovs_lib
 
@@ -81,6 +81,9 @@ class Qos(Extension):
 
     def forget(self, port_id: str) -> None:
         self._policies.forget(port_id)
+
+    def compare(self) -> Iterator[str | None]:
+        return self._policies.compare()
 
     def before_replay(self, table: Table) -> set[str]:
         """Meters went with the flows, and the switch rejects a flow without its own."""

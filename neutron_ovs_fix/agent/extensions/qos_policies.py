@@ -19,6 +19,10 @@ from neutron_ovs_fix.agent.neutron import patches
 LOCK = "qos-port"
 
 
+def _rules(policy: Any) -> dict[str, Any]:
+    return {rule.id: rule.to_dict() for rule in policy.rules}
+
+
 class Policies:
     def __init__(self, qos: Any, host: Host) -> None:
         self._qos, self._host, self._context = qos, host, host.agent.context
@@ -79,6 +83,18 @@ class Policies:
         if policy_id in self._kept:
             self._kept.discard(policy_id)
             self._pull_later(policy_id)
+
+    def compare(self) -> Iterator[str | None]:
+        cached = self._qos.policy_map.get_policy
+        known = {id_: cached(id_) for id_ in list(self._wanted.values()) if cached(id_)}
+        query = self._context, "QosPolicy", {"id": sorted(known)}
+        found = self._qos.resource_rpc.bulk_pull(*query) if known else ()
+        yield None
+        for policy in found:
+            old = known[policy.id]
+            if cached(policy.id) is old and _rules(policy) != _rules(old):
+                self._pull(self._context, policy.id)
+                yield f"QoS policy {policy.id}"
 
     def _pull_later(self, policy_id: str) -> None:
         def pull() -> None:

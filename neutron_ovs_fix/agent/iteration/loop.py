@@ -17,6 +17,7 @@ from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.ports import planner
 from neutron_ovs_fix.agent.recovery import adoption, healer, restart, sweep, tags
 from neutron_ovs_fix.agent.recovery.safeguard import Safeguard
+from neutron_ovs_fix.agent.sync.agreement import Agreement
 from neutron_ovs_fix.agent.telemetry.repairs import Repairs
 from neutron_ovs_fix.agent.wiring.l2population import Entries
 from neutron_ovs_fix.agent.wiring.parts import Parts
@@ -38,6 +39,7 @@ class Loop:
         self.restart = restart.Restart(parts)
         self.sweep = sweep.Sweep(parts, self.safeguard)
         self.tags = tags.Tags(parts, repairs, self.safeguard)
+        self.agreement = Agreement(parts, entries, repairs)
         heals = healer.Healer(parts, repairs, self.safeguard)
         self.healer, self.metrics = heals if options.heal_interval else None, None
         self.control = Control(parts, repairs, self.restart, self.sweep, heals)
@@ -104,6 +106,7 @@ class Loop:
             parts.reporter.send()
             parts.lookups.send()
             if self.metrics:
+                self.metrics.agreed_at = self.agreement.agreed_at
                 self.metrics.update(moves, began_at, bool(snapshot), clock())
             self.control.history.applied()
         self.control.health.iterated(bool(snapshot), self._failed)
@@ -113,6 +116,7 @@ class Loop:
         parts = self.parts
         self.restart.replay.finish()
         parts.jobs.poll()
+        self.agreement.poll(parts.jobs.clock())
         if not parts.replica.read():
             return
         if not parts.flows.has_deletes():

@@ -41,6 +41,9 @@ TABLE = {
     "connection": Holder("neutron_lib.rpc:Connection", {
         "consume_in_threads": ("Consumers.note", "A stop leaves no queue on the broker"),
     }),
+    "queue": Holder("oslo_messaging._drivers.impl_rabbit:Consumer", {
+        "declare?": ("Broker.declare", "A new connection is a sign of lost pushes"),
+    }),
     "workers": Holder("futurist._thread:ThreadWorker", {
         "MAX_IDLE_FOR?": ("IdleWorkers.poll", "Idle threads wake less often"),
     }),
@@ -77,6 +80,7 @@ TABLE = {
             "failed_ancillary_devices",
         "rpc_loop": "polling_manager",
         "setup_arp_spoofing_protection": "bridge vif port_details",
+        "setup_entry_for_arp_reply": "br action local_vid mac_address ip_address",
         "setup_integration_br": "",
         "setup_physical_bridges": "bridge_mappings",
         "treat_vif_port": "vif_port ...",
@@ -138,7 +142,7 @@ TABLE = {
         "plugin_rpc": ("LoopClient", "Wiring does not wait for the server"),
         "ext_manager": ("Extensions", "An extension's failure is its port's alone"),
         "polling_interval": ("Loop.neutrons_sleep", "A change wakes the loop"),
-    }, used=" ".join(NeutronAgent.__annotations__) + " added_bridges agent_state "
+    }, used=" ".join(NeutronAgent.__annotations__) + " added_bridges agent_state iter_num "
         "prevent_arp_spoofing int_br._app int_br.reserved_cookies vlan_manager.add "
         "vlan_manager.mapping plugin_rpc.get_device_details plugin_rpc.tunnel_sync "
         "plugin_rpc.update_device_list"),
@@ -149,7 +153,8 @@ TABLE = {
         "_puller": ("Cache", "A lookup on the loop does not wait for the server"),
         "_get_changed_fields": ("Cache.note_change", "The echo of a report is known"),
         "record_resource_remove?": ("Cache.keep", "A port that leaves stays a member"),
-    }, used="_cache_by_type_and_id _deleted_ids_by_type resource_types"),
+    }, used="_cache_by_type_and_id _deleted_ids_by_type _satisfied_server_queries "
+        "resource_types"),
     "groups": Holder("agent.sg_plugin_rpc", {
         "_get_security_group_member_ips": ("Members.fill_in", "Members are listed whole, once"),
         "_get_address_group_ips?": ("Members.fill_in_addresses", "Addresses are listed whole"),
@@ -190,11 +195,12 @@ TABLE = {
     "dvr": Holder("agent.dvr_agent", {
         "plugin_rpc": ("DvrClient", "A guest is routed while the server is away"),
         "bind_port_to_dvr": ("Routing.bind", "A port owns its routing"),
-    }, used="dvr_mac_address local_dvr_map local_ports registered_dvr_macs"),
+    }, used="dvr_mac_address dvr_mac_address_update local_dvr_map local_ports registered_dvr_macs"),
     "qos": Holder("extension", {
         "_process_update_policy": ("Policies.note_push", "No push of a policy is lost"),
     }, used="policy_map.get_policy policy_map.get_port_policy policy_map.known_policies "
-        "policy_map.qos_policy_ports policy_map.update_policy resource_rpc.pull"),
+        "policy_map.qos_policy_ports policy_map.update_policy resource_rpc.pull "
+        "resource_rpc.bulk_pull"),
     "local_ip": Holder("extension", {
         "add_local_ip_flows": ("LocalIp.add", "The flows return with their port"),
         "delete_local_ip_flows": ("LocalIp.remove", "They leave with it"),

@@ -36,6 +36,7 @@ class Process:
         self.agent_class, self._consumers = agent_class, Consumers()
         patches.apply("module", None, self)
         patches.apply("log", None, self)
+        patches.apply("queue", None, Broker())
         _watch_signals(self._consumers)
 
     def main(self, neutron: Any, *args: Any, **kwargs: Any) -> None:
@@ -50,6 +51,15 @@ class Process:
     def binary_name(self, _neutron: Any) -> str:
         """The log file and the syslog tag are named after the script's file."""
         return stock.SCRIPT
+
+
+class Broker:
+    #: It rises with each new connection of a consumer. Its queue may have been lost.
+    queues_declared = 0
+
+    def declare(self, oslo: Any, *args: Any, **kwargs: Any) -> None:
+        oslo(*args, **kwargs)
+        Broker.queues_declared += 1
 
 
 def _exit_after(seconds: float, code: int, reason: str) -> None:

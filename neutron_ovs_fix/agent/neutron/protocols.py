@@ -35,7 +35,8 @@ class NeutronAgent(Protocol):
     tunnel_types: list[str]
     get_tunnel_name: Callable[[str, str, str], str]
     cleanup_tunnel_port: Callable[..., None]
-    del_fdb_flow: Callable[..., None]
+    setup_entry_for_arp_reply: Callable[..., None]
+    tunnel_update: Callable[..., None]
     # The local VLANs
     available_local_vlans: set[int]
     vlan_manager: Any

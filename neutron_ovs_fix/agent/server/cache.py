@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import threading
-from typing import Any, Callable
+from typing import Any, Callable, Collection
+
+from neutron.api.rpc.callbacks.consumer import registry as push_registry
+from neutron.api.rpc.handlers import securitygroups_rpc
+from neutron_lib.agent import topics
 
 from neutron_ovs_fix.agent.jobs import SILENCE, NotYet
 from neutron_ovs_fix.agent.neutron import patches
@@ -11,12 +17,16 @@ from neutron_ovs_fix.agent.neutron.protocols import NeutronAgent
 from neutron_ovs_fix.agent.server.members import Members
 from neutron_ovs_fix.agent.server.rpc import Rpc
 
+#: After an outage the server is called this often, for so many seconds each time.
+_KNOCKS, _KNOCK = 5, 2
+_NO_ID = "00000000-0000-0000-0000-000000000000"
+
 
 class ServerError(Exception):
     """The server has answered with an error, which says nothing about any port."""
 
 
-def _segments(port: Any) -> list[Any]:
+def segments(port: Any) -> list[Any]:
     """What matters in the binding levels, which differ in nearly every push."""
     fields = ("id", "network_type", "physical_network", "segmentation_id")
     return [
@@ -39,7 +49,8 @@ class Cache:
         self._caller = threading.local()
         self._members = Members(agent.sg_plugin_rpc, agent.sg_agent.firewall)
         self._cache = agent.plugin_rpc.remote_resource_cache
-        self._puller = self._cache._puller
+        self._puller, self.kinds = self._cache._puller, self._cache.resource_types
+        self._groups = securitygroups_rpc.SecurityGroupServerRpcApi(topics.PLUGIN)
         patches.apply("cache", self._cache, self)
 
     def keep(self, _neutron: Any, *_args: Any) -> None:
@@ -52,7 +63,7 @@ class Cache:
             changed - {"binding_levels"} == {"status"}
             and new.obj_name() == "Port"
             and new.status == "ACTIVE"
-            and _segments(old) == _segments(new)
+            and segments(old) == segments(new)
         )
         self._caller.echo = new.id if is_echo else None
         return changed
@@ -76,6 +87,12 @@ class Cache:
 
     # What is cached. None of these asks the server.
 
+    def get(self, kind: str, id_: str) -> Any:
+        return self._cache._cache_by_type_and_id[kind].get(id_)
+
+    def all(self, kind: str) -> dict[str, Any]:
+        return dict(self._cache._cache_by_type_and_id[kind])
+
     def port(self, port_id: str) -> Any:
         return self._cache._cache_by_type_and_id["Port"].get(port_id)
 
@@ -85,12 +102,20 @@ class Cache:
     def rules(self) -> list[Any]:
         return list(self._cache._cache_by_type_and_id["SecurityGroupRule"].values())
 
-    def is_deleted(self, port_id: str) -> bool:
-        return port_id in self._cache._deleted_ids_by_type["Port"]
+    def is_deleted(self, id_: str, kind: str = "Port") -> bool:
+        return id_ in self._cache._deleted_ids_by_type[kind]
+
+    def has_listed(self, kind: str, field: str, value: str) -> bool:
+        """Has Neutron asked this, so that it relies on pushes from now on?"""
+        return (kind, (field, (value,))) in self._cache._satisfied_server_queries
+
+    @staticmethod
+    def binding_of(port: Any) -> Any:
+        bindings = getattr(port, "bindings", ())
+        return next((b for b in bindings if b.status == "ACTIVE"), None)
 
     def active_binding(self, port_id: str) -> Any:
-        bindings = getattr(self.port(port_id), "bindings", ())
-        return next((b for b in bindings if b.status == "ACTIVE"), None)
+        return self.binding_of(self.port(port_id))
 
     def is_bound_here(self, port_id: str) -> bool:
         return bool(getattr(self.active_binding(port_id), "host", None) == self._host)
@@ -119,15 +144,78 @@ class Cache:
         """Have the port in the cache."""
         self._cache.get_resource_by_id("Port", port_id)
 
-    def ports_now(self, **query: tuple[str, ...]) -> list[Any]:
-        """As the server has them. Nothing is cached."""
-        return list(self.bulk_pull(self._context, "Port", filter_kwargs=query))
+    def pull(self, kind: str, **query: Any) -> dict[str, Any]:
+        """As the server has them, by id. Nothing is cached."""
+        query = {k: v if isinstance(v, bool) else sorted(v) for k, v in query.items()}
+        found = [] not in query.values() and self.bulk_pull(
+            self._context, kind, filter_kwargs=query
+        )
+        return {each.id: each for each in found or ()}
+
+    def describe_groups(self, port_ids: Collection[str]) -> Any:
+        """The server's own account of these ports' rules and remote groups."""
+        ask = self._groups.security_group_info_for_devices
+        return self.call(ask, self._context, sorted(port_ids))
+
+    def await_server(self) -> None:
+        """A call is lost if it is made before the server is back on the broker too."""
+        query = {"resource_type": "Network", "filter_kwargs": {"id": [_NO_ID]}}
+        for _ in range(_KNOCKS):
+            with contextlib.suppress(*SILENCE):
+                client = self._puller.client.prepare(timeout=_KNOCK)
+                client.call(self._context, "bulk_pull", version="1.0", **query)
+                return
 
     def refresh(self, port_ids: list[str]) -> None:
         """Take what the server says of these ports as if it had pushed that."""
         cached = set(filter(self.port, port_ids))
-        for port in self.ports_now(id=tuple(port_ids)):
+        for port in self.pull("Port", id=port_ids).values():
             self._cache.record_resource_update(self._context, "Port", port)
             cached.discard(port.id)
         for port_id in cached:
             self._cache.record_resource_delete(self._context, "Port", port_id)
+
+    # These change the cache
+
+    def push(self, kind: str, resource: Any, event: str) -> None:
+        push_registry.push(self._context, kind, [resource], event)
+
+    def undelete(self, port_id: str) -> None:
+        self._cache._deleted_ids_by_type["Port"].discard(port_id)
+
+    def deleted(self) -> set[tuple[str, str]]:
+        by_kind = self._cache._deleted_ids_by_type
+        return {(kind, id_) for kind in by_kind for id_ in by_kind[kind].copy()}
+
+    def expire(self, deleted: set[tuple[str, str]]) -> None:
+        for kind, id_ in deleted:
+            self._cache._deleted_ids_by_type[kind].discard(id_)
+        ids = {(id_,) for _kind, id_ in deleted}
+        self._ask_again(lambda _kind, _field, values: values in ids)
+
+    def evict(self, kind: str, resources: list[Any]) -> None:
+        """Neutron hears nothing of this, and asks for them when it next wants them."""
+
+        def values_of(field: str) -> set[Any]:
+            found = [getattr(each, field, None) for each in resources]
+            return {v for f in found for v in (f if isinstance(f, set) else [f])}
+
+        answered = functools.lru_cache(maxsize=None)(values_of)
+        # That one finds the rules of this host's own groups, at each push in the cloud.
+        self._ask_again(
+            lambda of, field, values: (
+                of == kind
+                and field != "remote_address_group_id"
+                and not answered(field).isdisjoint(values)
+            )
+        )
+        for each in resources:
+            self._cache._cache_by_type_and_id[kind].pop(each.id, None)
+        if resources and kind == "Port":
+            self._members.forget()
+
+    def _ask_again(self, is_outdated: Callable[[str, str, Any], bool]) -> None:
+        queries = self._cache._satisfied_server_queries
+        for query in queries.copy():
+            if any(is_outdated(query[0], *condition) for condition in query[1:]):
+                queries.discard(query)

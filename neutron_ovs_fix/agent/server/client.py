@@ -21,6 +21,10 @@ class LoopClient:
         self._client, self._rpc = agent.plugin_rpc, rpc
         self._details: Mapping[str, Details] = {}
         self._ups: dict[str, bool] = {}
+        self._agent = agent
+        #: The hosts and the endpoints that the server has listed as having tunnels.
+        self.tunnel_hosts: set[str] = set()
+        self.tunnel_addresses: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._client, name)
@@ -64,4 +68,16 @@ class LoopClient:
     def tunnel_sync(self, *args: Any) -> Any:
         """If this raises NotYet, Neutron calls it again in its next iteration."""
         with self._rpc.deadline():
-            return self._rpc.ask(self._client.tunnel_sync, *args)
+            return self._note(self._rpc.ask(self._client.tunnel_sync, *args))
+
+    def list_tunnels(self, kind: str) -> set[str]:
+        """Their endpoints. This waits for the server."""
+        agent = self._agent
+        query = agent.context, agent.local_ip, kind, agent.conf.host
+        listed = self._note(self._client.tunnel_sync(*query))["tunnels"]
+        return {tunnel["ip_address"] for tunnel in listed}
+
+    def _note(self, answer: Any) -> Any:
+        self.tunnel_hosts |= {tunnel.get("host") for tunnel in answer["tunnels"]}
+        self.tunnel_addresses |= {tunnel["ip_address"] for tunnel in answer["tunnels"]}
+        return answer

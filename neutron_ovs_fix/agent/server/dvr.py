@@ -42,6 +42,10 @@ class DvrClient:
             return self._rpc.ask(self._client.get_dvr_mac_address_list, context)
         return [{"mac_address": str(mac)} for mac in macs]
 
+    def list_macs(self, context: Any) -> Any:
+        """This waits for the server."""
+        return self._client.get_dvr_mac_address_list(context)
+
     def get_ports(self, context: Any, filters: dict[str, Any]) -> Any:
         port_ids = filters.get("id", ())
         if len(port_ids) != 1 or port_ids[0] not in self._wired:

@@ -23,6 +23,7 @@ PERIOD = 10
 _GAUGES = {
     "unsent_reports": "Statuses that the server has yet to confirm.",
     "reading_age_seconds": "Since the agent could last read OVSDB.",
+    "agreement_age_seconds": "Since the host last agreed with the server.",
     "loop_timestamp_seconds": "When the agent's loop wrote this file.",
 }
 _BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -41,7 +42,8 @@ class Metrics:
         )
         self._registry.register(self)
         self._arrived: dict[str, float] = {}
-        self._now = self._read_at = parts.jobs.clock()
+        self._now = self._read_at = self._started_at = parts.jobs.clock()
+        self.agreed_at: float | None = None
         self._written_at = -math.inf
         self._has_complained = False
 
@@ -90,6 +92,9 @@ class Metrics:
         for reason, count in self._repairs.items():
             repairs.add_metric([reason], count)
         yield repairs
-        values = len(self._unsent), self._now - self._read_at, time.time()
+        ages = (
+            self._now - at for at in (self._read_at, self.agreed_at or self._started_at)
+        )
+        values = len(self._unsent), *ages, time.time()
         for (name, description), value in zip(_GAUGES.items(), values):
             yield core.GaugeMetricFamily(_PREFIX + name, description, value=value)

@@ -30,21 +30,19 @@ class Repairs:
         self._outbox: collections.deque[dict[str, str]] = collections.deque()
 
     def record(self, port_id: str, reason: str) -> None:
-        # An iface-id is free text, and must not be able to forge a line of the log.
-        printable = port_id.encode("unicode_escape").decode()
-        LOG.info("Repaired port %s: %s (%s)", printable, reason, REASONS[reason])
-        self._count(port_id, reason, f"port {printable}")
+        self.record_subject(reason, f"port {port_id}", port_id)
 
     def record_flows(self, owner: Owner, reason: str) -> None:
-        """Flows that are no port's are notified with an empty port id."""
-        port_id = owner.port_id
-        if port_id:
-            self.record(port_id, reason)
+        if owner.port_id:
+            self.record(owner.port_id, reason)
         else:
-            LOG.info("Repaired %s: %s (%s)", owner, reason, REASONS[reason])
-            self._count("", reason, str(owner))
+            self.record_subject(reason, str(owner))
 
-    def _count(self, port_id: str, reason: str, subject: str) -> None:
+    def record_subject(self, reason: str, subject: str, port_id: str = "") -> None:
+        """What is no port of this host's is notified with an empty port id."""
+        # An iface-id is free text, and must not be able to forge a line of the log.
+        subject = subject.encode("unicode_escape").decode()
+        LOG.info("Repaired %s: %s (%s)", subject, reason, REASONS[reason])
         self.counts[reason] += 1
         for listener in self.listeners.copy():
             listener(port_id, reason, subject)

@@ -20,6 +20,18 @@ REASONS = {
     "flows_missing": "something else had deleted or altered flows",
     "flows_stray": "flows bore the agent's cookie, but nothing had asked for them",
     "tag_changed": "something else had changed the tag of its row",
+    "lost_port_update": "no push said that it had changed",
+    "lost_port_delete": "no push said that it was deleted",
+    "lost_remote_port": "it is on another host, and no push said what became of it",
+    "lost_rule_update": "no push said that it was added",
+    "lost_rule_delete": "no push said that it was revoked",
+    "lost_group_update": "no push said whether it is stateful",
+    "lost_address_group_update": "no push said that its addresses had changed",
+    "lost_network_update": "no push said that its segment or its policy had changed",
+    "lost_policy_update": "no push said that its rules had changed",
+    "lost_trunk_update": "no push said that its subports had changed",
+    "lost_l2population_entry": "its entry was missing or out of date",
+    "lost_host_update": "no push said that the hosts had changed",
 }
 _ARRIVALS = ("add_missed", "replugged")
 _DEPARTURES = ("delete_missed", "device_lost")

@@ -1,4 +1,4 @@
-"""Withdraw the entries that l2population has sent, and that it will never take back.
+"""The entries that l2population has sent, and those that it will never take back.
 
 It names a migrating guest's inactive binding too, and says nothing when that has been
 deleted. A host then sends its own guest's MAC away, and floods to a host without ports.
@@ -12,6 +12,8 @@ import functools
 import weakref
 from typing import Any, Mapping, NamedTuple
 
+from neutron.api.rpc.callbacks import events
+from neutron.api.rpc.callbacks.consumer import registry as push_registry
 from neutron_lib import constants
 
 from neutron_ovs_fix.agent.flows.messages import mac_text
@@ -22,29 +24,45 @@ from neutron_ovs_fix.agent.server.cache import Cache, is_migrating
 from neutron_ovs_fix.agent.wiring import tunnels
 
 #: These need a host's broadcasts, although l2population names no MAC for them.
-_ON_MANY_HOSTS = (
+ON_MANY_HOSTS = (
     constants.DEVICE_OWNER_DVR_INTERFACE,
     constants.DEVICE_OWNER_HA_REPLICATED_INT,
     constants.DEVICE_OWNER_ROUTER_SNAT,
 )
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     ofport: int
-    #: One of l2population's pairs of MAC and address for each of the port's addresses.
-    pairs: frozenset[Any]
+    #: The address of the tunnel's other end.
+    endpoint: str
 
 
 @dataclasses.dataclass
-class _Network:
+class Heard:
+    """What is known of one network."""
+
     #: By MAC.
-    entries: dict[str, _Entry] = dataclasses.field(default_factory=dict)
+    entries: dict[str, Entry] = dataclasses.field(default_factory=dict)
+    #: The MAC with which the ARP responder answers for each address.
+    addresses: dict[str, str] = dataclasses.field(default_factory=dict)
     #: The tunnels that pushes have named since the server was asked.
     news: set[int] = dataclasses.field(default_factory=set)
     #: The suspects of the last iteration, and those that the server was asked about.
     suspects: frozenset[Any] = frozenset()
     asked_about: frozenset[Any] = frozenset()
     answer: list[Any] | None = None
+    # For the comparison with the server:
+    #: Its ports have been listed once.
+    is_listed: bool = False
+    #: The MACs whose ports have been ACTIVE since their entries were last removed.
+    were_active: set[str] = dataclasses.field(default_factory=set)
+    #: The host that each endpoint belongs to.
+    hosts: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: How often the entry for each MAC has been found lacking.
+    asked: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def copy(self) -> Heard:
+        return Heard(self.entries.copy(), self.addresses.copy())
 
 
 class Entries:
@@ -53,17 +71,63 @@ class Entries:
     def __init__(self, agent: NeutronAgent, jobs: Jobs) -> None:
         self._agent, self._jobs, self._review_at = agent, jobs, 0.0
         #: By Neutron's mapping of the network to its local VLAN.
-        self._networks: weakref.WeakKeyDictionary[Any, _Network]
+        self._networks: weakref.WeakKeyDictionary[Any, Heard]
         self._networks = weakref.WeakKeyDictionary()
+        push_registry.register(self._pushed, "Port")
 
-    def heard(self, mapping: Any, pair: Any, ofport: int, is_there: bool) -> None:
-        network = self._networks.setdefault(mapping, _Network())
-        network.news.add(ofport)
-        if pair != constants.FLOODING_ENTRY:
-            mac = mac_text(pair.mac_address)
-            pairs = network.entries.pop(mac, _Entry(0, frozenset())).pairs
-            if is_there:
-                network.entries[mac] = _Entry(ofport, pairs | {pair})
+    def of(self, mapping: Any) -> Heard:
+        return self._networks.setdefault(mapping, Heard())
+
+    def heard(self, mapping: Any, pair: Any, entry: Entry, is_there: bool) -> None:
+        network = self.of(mapping)
+        network.news.add(entry.ofport)
+        if pair != constants.FLOODING_ENTRY and is_there:
+            network.entries[mac_text(pair.mac_address)] = entry
+        elif pair != constants.FLOODING_ENTRY:
+            network.entries.pop(mac_text(pair.mac_address), None)
+            network.were_active.discard(mac_text(pair.mac_address))
+
+    def heard_address(self, vlan: int, address: str, mac: str | None) -> None:
+        for _id, mapping in releases.local_vlans(self._agent.vlan_manager):
+            if mapping.vlan == vlan and mac:
+                self.of(mapping).addresses[address] = mac_text(mac)
+            elif mapping.vlan == vlan:
+                self.of(mapping).addresses.pop(address, None)
+
+    def _pushed(self, _context: Any, _kind: str, ports: Any, event: str) -> None:
+        mappings = dict(releases.local_vlans(self._agent.vlan_manager))
+        for port in ports if event != events.DELETED and self._agent.l2_pop else ():
+            if port.status == "ACTIVE" and port.network_id in mappings:
+                network = self.of(mappings[port.network_id])
+                network.were_active.add(mac_text(port.mac_address))
+
+    def withdraw(self, mapping: Any, stale: Heard, pushes: tunnels.Tunnels) -> bool:
+        """Remove those that no push has renewed since. False if one is under way."""
+        network, mappings = (
+            self.of(mapping),
+            releases.local_vlans(self._agent.vlan_manager),
+        )
+        with pushes.pause() as is_paused:
+            if is_paused and any(each is mapping for _id, each in mappings):
+                macs = {
+                    m for m, e in stale.entries.items() if network.entries.get(m) is e
+                }
+                self._remove(mapping, macs, stale.addresses)
+            return is_paused
+
+    def _remove(
+        self, mapping: Any, macs: set[str], addresses: Mapping[str, str]
+    ) -> None:
+        """Another MAC may have taken an address over, and must keep it."""
+        agent, network = self._agent, self.of(mapping)
+        for address, mac in list(network.addresses.items()):
+            if mac in macs or addresses.get(address) == mac:
+                where = agent.tun_br, "remove", mapping.vlan
+                agent.setup_entry_for_arp_reply(*where, mac, address)
+        for mac in macs:
+            agent.tun_br.delete_unicast_to_tun(mapping.vlan, mac)
+            del network.entries[mac]
+            network.were_active.discard(mac)
 
     def review(
         self, cache: Cache, details: Mapping[str, Details], pushes: tunnels.Tunnels
@@ -76,7 +140,7 @@ class Entries:
         for network_id, mapping in releases.local_vlans(self._agent.vlan_manager):
             if mapping.network_type not in self._agent.tunnel_types:
                 continue
-            network = self._networks.setdefault(mapping, _Network())
+            network = self.of(mapping)
             with pushes.pause() as is_paused:
                 if is_paused and network.answer is not None:
                     self._withdraw(mapping, network)
@@ -92,19 +156,19 @@ class Entries:
                     self._jobs.add("list a network's ports", job, network_id)
             network.suspects = suspects
 
-    def _idle(self, mapping: Any, entries: Mapping[Any, _Entry]) -> set[int]:
+    def _idle(self, mapping: Any, entries: Mapping[Any, Entry]) -> set[int]:
         """The tunnels that get the network's broadcasts, and have none of its MACs."""
         flooded = tunnels.flood_list(self._agent, mapping)
         return flooded - {entry.ofport for entry in entries.values()}
 
-    def _withdraw(self, mapping: Any, network: _Network) -> None:
+    def _withdraw(self, mapping: Any, network: Heard) -> None:
         """An answer never undoes a newer push."""
         ports, network.answer, news = network.answer or [], None, network.news.copy()
         agent, may_need_broadcasts = self._agent, not ports
         for port in ports:
             mac = mac_text(port.mac_address)
             hosts = {b.host for b in port.bindings if b.status == "ACTIVE"}
-            if port.device_owner in _ON_MANY_HOSTS or is_migrating(port):
+            if port.device_owner in ON_MANY_HOSTS or is_migrating(port):
                 may_need_broadcasts = True
             elif hosts != {agent.conf.host}:
                 is_unnamed = port.status == "ACTIVE" and mac not in network.entries
@@ -112,8 +176,7 @@ class Entries:
             elif (entry := network.entries.get(mac)) and entry.ofport in news:
                 network.asked_about = frozenset()
             elif entry:
-                for pair in entry.pairs:
-                    agent.del_fdb_flow(agent.tun_br, pair, None, mapping, entry.ofport)
+                self._remove(mapping, {mac}, {})
         if not may_need_broadcasts:
             idle = self._idle(mapping, network.entries)
             if idle & news:
@@ -124,12 +187,9 @@ class Entries:
                 agent.cleanup_tunnel_port(agent.tun_br, ofport, mapping.network_type)
 
 
-def _ask(cache: Cache, network_id: str, network: _Network, guests: Any) -> None:
+def _ask(cache: Cache, network_id: str, network: Heard, guests: Any) -> None:
     """All of a large network's ports cost the server much, and routers settle it."""
     network.news = set()
-    ports = cache.ports_now(network_id=(network_id,), device_owner=_ON_MANY_HOSTS)
-    if not ports:
-        ports = cache.ports_now(network_id=(network_id,))
-    elif guests:
-        ports += cache.ports_now(id=guests)
-    network.answer = ports
+    ports = cache.pull("Port", network_id=[network_id], device_owner=ON_MANY_HOSTS)
+    more = {"id": guests} if ports else {"network_id": [network_id]}
+    network.answer = [*{**ports, **cache.pull("Port", **more)}.values()]

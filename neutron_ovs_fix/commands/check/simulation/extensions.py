@@ -18,7 +18,7 @@ class Extensions:
         self.broken: set[str] = set()
         #: No port has a policy, so these three stay unused.
         self.policy_map = qos.PortPolicyMap()
-        self.resource_rpc = SimpleNamespace(pull=None)
+        self.resource_rpc = SimpleNamespace(pull=None, bulk_pull=None)
         self._process_update_policy = None
 
     def handle_port(self, _context: Any, port: dict[str, Any]) -> None:

@@ -101,6 +101,9 @@ def _process(host: Models) -> dict[str, Any]:
         ),
         f"{AGENT}._check_and_handle_signal": host.between_iterations,
         f"{stock.AGENT_MODULE}.systemd": SimpleNamespace(notify_once=_nothing),
+        "neutron_ovs_fix.agent.sync.agreement.time": SimpleNamespace(
+            sleep=lambda _seconds: host.server.send_pushes()
+        ),
         "eventlet.sleep": _nothing,
         "neutron.agent.common.ovs_lib.time": no_delay,
         "neutron.agent.common.polling.time": no_delay,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import functools
 import uuid
 from typing import Any
@@ -91,6 +92,7 @@ class Port:
     address6: str = ""
     qos_policy: str | None = None
     revision: int = 0
+    updated_at: datetime.datetime | None = None
 
     @property
     def host(self) -> str:
@@ -124,6 +126,7 @@ class Port:
             status=self.status,
             description="",
             revision_number=self.revision,
+            updated_at=self.updated_at,
             fixed_ips=addresses,
             qos_policy_id=self.qos_policy,
             security_group_ids=set(self.groups),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import itertools
 from typing import Any, Callable, Iterator
 
@@ -24,11 +25,12 @@ from neutron_ovs_fix.commands.check.simulation.resources import (
 #: The seconds for which a call waits for a server that is away.
 RPC_TIMEOUT = 60
 #: Another host, which has a port on every VXLAN network.
-REMOTE_ENDPOINT = "192.0.2.2"
+_REMOTE_HOST, REMOTE_ENDPOINT = "network-node", "192.0.2.2"
 _REMOTE_ENTRIES = [
     ["00:00:00:00:00:00", "0.0.0.0"],
     ["fa:16:3e:ff:00:01", "198.19.255.1"],
 ]
+_EPOCH = datetime.datetime(2022, 10, 1, tzinfo=datetime.timezone.utc)
 _TYPE_NAMES = {
     AddressGroup: "AddressGroup",
     Port: "Port",
@@ -139,6 +141,7 @@ class Server:
 
     def _note_change(self, resource: Any, event: str = events.UPDATED) -> None:
         resource.revision += 1
+        resource.updated_at = _EPOCH + datetime.timedelta(seconds=int(self._clock.now))
         self._changed[resource.id] = resource, event
 
     def send_pushes(self) -> None:
@@ -191,7 +194,7 @@ class Server:
         return "alive"
 
     def _on_tunnel_sync(self, **_arguments: Any) -> dict[str, Any]:
-        return {"tunnels": [{"ip_address": REMOTE_ENDPOINT}]}
+        return {"tunnels": [{"ip_address": REMOTE_ENDPOINT, "host": _REMOTE_HOST}]}
 
     def _on_get_network_details(self, network: str, **_rest: Any) -> dict[str, Any]:
         found = self.networks[network]
@@ -204,10 +207,27 @@ class Server:
             if any((b.host, b.vnic_type) == (host, vnic_type) for b in port.bindings)
         ]
 
-    def _on_bulk_pull(self, resource_type: str, filter_kwargs: Any) -> list[Any]:
+    def _far_ports(self) -> dict[str, Port]:
+        """Those behind the entries that l2population sends."""
+        mac, address = _REMOTE_ENTRIES[1]
+        ports = (
+            Port(
+                id_for(f"far on {n.id}"),
+                mac,
+                n,
+                address,
+                [Binding(_REMOTE_HOST)],
+                "ACTIVE",
+            )
+            for n in self.networks.values()
+            if n.type == "vxlan"
+        )
+        return {port.id: port for port in ports}
+
+    def _on_bulk_pull(self, resource_type: str, filter_kwargs: Any, **_: Any) -> Any:
         tables: dict[str, dict[str, Any]] = {
             "AddressGroup": self.address_groups,
-            "Port": self.ports,
+            "Port": {**self.ports, **self._far_ports()},
             "Network": self.networks,
             "SecurityGroup": self.groups,
             "SecurityGroupRule": self.rules,
@@ -215,19 +235,43 @@ class Server:
         readers: dict[str, Callable[[Any], Any]] = {
             "id": lambda resource: [resource.id],
             "network_id": lambda port: [port.network.id],
+            "mac_address": lambda port: [port.mac],
             "security_group_id": lambda rule: [rule.group],
             "remote_address_group_id": lambda rule: [rule.remote_address_group],
             "security_group_ids": lambda port: port.groups,
             "device_owner": lambda port: [port.device_owner],
         }
+        filters = dict(filter_kwargs)
+        (since,) = (
+            [""]
+            if filters.pop("validate_filters", True)
+            else filters.pop("changed_since")
+        )
         return [
             resource.on_the_wire()
             for resource in tables[resource_type].values()
             if all(
-                set(wanted).intersection(readers[name](resource))
-                for name, wanted in filter_kwargs.items()
+                set(v).intersection(readers[k](resource)) for k, v in filters.items()
             )
+            if not since
+            or f"{resource.updated_at or _EPOCH:%Y-%m-%dT%H:%M:%SZ}" >= since
         ]
+
+    def _on_security_group_info_for_devices(self, devices: Any, **_: Any) -> Any:
+        """The rules are left out, since the agent does not read them here."""
+        ports = [self.ports[id_] for id_ in devices if id_ in self.ports]
+        guests = [p for p in ports if not p.device_owner.startswith("network:")]
+        lists: dict[str, dict[str, Any]] = {}
+        for rule in (r for p in guests for g in p.groups for r in self.groups[g].rules):
+            if rule.remote_group:
+                lists.setdefault(rule.remote_group, {})[rule.ethertype] = [
+                    [address.partition(" ")[0], None]
+                    for port in self.ports.values()
+                    if rule.remote_group in port.groups
+                    for address in (port.address, port.address6, *port.address_pairs)
+                    if address and ("." in address) == (rule.ethertype == "IPv4")
+                ]
+        return {"devices": {port.id: {} for port in guests}, "sg_member_ips": lists}
 
     def _on_update_device_list(
         self, devices_up: Any, devices_down: Any, **flags: Any

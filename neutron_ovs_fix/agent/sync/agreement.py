@@ -1,0 +1,139 @@
+"""When to compare with the server, and the course of one comparison.
+
+Each check is a generator. It asks its questions, and yields None. A push that was on
+its way then has time to arrive. What still differs after that has been lost, so the
+check applies it and yields the difference.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+import random
+import time
+from typing import Callable, Iterator
+
+from oslo_log import log as logging
+
+from neutron_ovs_fix.agent import jobs
+from neutron_ovs_fix.agent.neutron.process import Broker
+from neutron_ovs_fix.agent.sync import hosts, members, resources
+from neutron_ovs_fix.agent.sync.pruning import Pruner
+from neutron_ovs_fix.agent.sync.survey import Check, Difference, Survey, Watermark
+from neutron_ovs_fix.agent.telemetry.repairs import Repairs
+from neutron_ovs_fix.agent.wiring.l2population import Entries
+from neutron_ovs_fix.agent.wiring.parts import Parts
+
+LOG = logging.getLogger(__name__)
+
+#: After a sign of loss, the hosts spread their questions over this many seconds.
+SPREAD = 6.0
+#: Every other wait is longer or shorter by up to this share, at random.
+JITTER = 0.2
+#: Seconds that a push under way is given.
+SETTLE = 2.0
+#: A slow server rests this many times as long as it took, for up to 4 intervals.
+REST = 10
+
+
+class Agreement:
+    def __init__(self, parts: Parts, entries: Entries, repairs: Repairs) -> None:
+        self._parts, self._repairs, self._clock = parts, repairs, parts.jobs.clock
+        self._interval = parts.agent.conf.ovs_fix.sync_interval
+        self._checks: list[Callable[[Survey], Check]] = [
+            resources.rules,
+            resources.ports,
+            members.members,
+            resources.networks,
+            resources.trunks,
+            resources.extensions,
+            functools.partial(hosts.entries, entries),
+            hosts.tunnels,
+            hosts.routers,
+        ]
+        self._dice, now = random.Random(parts.agent.conf.host), self._clock()
+        self._watermark, self._pruner = Watermark(now), Pruner(parts)
+        #: When the last comparison that succeeded began.
+        self.agreed_at: float | None = None
+        #: How many have failed since.
+        self.failures = 0
+        self._due = now + self._interval * self._dice.uniform(0.5, 1 + JITTER)
+        self._urgent_at, self._queues = math.inf, Broker.queues_declared
+        self._running: list[object] = []
+        self._count = 0
+        #: What the checks leave for the loop to do. One that returns False comes again.
+        self._chores: collections.deque[Callable[[], object]] = collections.deque()
+
+    def suspect(self) -> None:
+        """Something shows that pushes may have been lost."""
+        if self._urgent_at == math.inf:
+            self._urgent_at = self._clock() + self._dice.uniform(0, SPREAD)
+
+    def poll(self, now: float) -> None:
+        """The loop calls this. It asks nothing itself."""
+        for _ in range(len(self._chores)):
+            if (chore := self._chores.popleft())() is False:
+                self._chores.append(chore)
+        if self._queues != Broker.queues_declared:
+            self._queues = Broker.queues_declared
+            self.suspect()
+        # One that was asked as the broker went may wait for minutes, and in vain.
+        is_urgent = self._urgent_at <= now and len(self._running) < 2
+        if self._interval and (is_urgent or (self._due <= now and not self._running)):
+            after_loss = self._urgent_at < math.inf or bool(self.failures)
+            self._urgent_at, self._due = math.inf, now + self._interval
+            jobs.start(functools.partial(self._run, after_loss))
+
+    def _run(self, after_loss: bool) -> None:
+        self._running.append(began := self._clock())
+        try:
+            if after_loss:
+                self._parts.cache.await_server()
+            if self.compare(after_loss) and not after_loss:
+                self.suspect()  # The more thorough comparison may find more.
+            pause = REST * (self._clock() - began - SETTLE)
+            pause = min(max(pause, self._interval), 4 * self._interval)
+        except Exception as error:
+            self.failures += 1
+            LOG.warning("Could not compare with the server, and will again: %r", error)
+            LOG.debug("That error's traceback", exc_info=True)
+            pause = min(2 << min(self.failures, 16), self._interval)
+        self._due = self._clock() + pause * self._dice.uniform(1 - JITTER, 1 + JITTER)
+        self._running.remove(began)
+
+    def compare(self, after_loss: bool = True) -> list[Difference]:
+        """It waits for the server, so this is not for the loop.
+
+        If one check meets an error, the others are finished before that is raised.
+        """
+        began, self._count = self._clock(), self._count + 1
+        survey = Survey(self._parts, after_loss, self._count, self._chores.append)
+        survey.since, advance = self._watermark.begin(survey.before["Port"], began)
+        errors: list[Exception] = []
+        checks = [check(survey) for check in self._checks]
+        for check in checks:
+            next(_guarded(check, errors), None)
+        time.sleep(SETTLE)
+        found = []
+        for difference in (d for c in checks for d in _guarded(c, errors) if d):
+            found.append(difference)
+            self._repairs.record_subject(*difference)
+        self._pruner.prune(survey)
+        if errors:
+            raise errors[0]
+        advance()
+        self.agreed_at, self.failures = began, 0
+        LOG.debug("Compared with the server, and found %d differences", len(found))
+        return found
+
+
+def _guarded(check: Check, errors: list[Exception]) -> Iterator[Difference | None]:
+    """Unlike `yield from`, this leaves the check open when it is dropped itself."""
+    try:
+        for difference in check:  # noqa: UP028
+            yield difference
+    except jobs.SILENCE:
+        raise
+    except Exception as error:
+        errors.append(error)

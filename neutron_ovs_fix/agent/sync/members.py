@@ -1,0 +1,115 @@
+"""Find the ports that are deleted, and those that have joined or left a remote group.
+
+To list a port costs the server a hundred times as much as to list its address. So the
+addresses come first, and only the ports that they call into question are pulled.
+"""
+
+from __future__ import annotations
+
+import collections
+from typing import Any, Collection, Dict, List, Tuple
+
+import netaddr
+from neutron.api.rpc.callbacks import events
+from neutron_lib.utils import net
+
+from neutron_ovs_fix.agent.sync.survey import Check, Survey
+
+#: So many of the ports for which no answer vouches are pulled in each comparison...
+SAMPLE = 10
+#: ...and so many of the others, in case a change has not been stamped as it should.
+BACKSTOP = 2
+#: A group's id and an address, to the ids of the members that have it.
+_Holders = Dict[Tuple[str, netaddr.IPNetwork], List[str]]
+
+
+def members(survey: Survey) -> Check:
+    cache, ports = survey.cache, survey.before["Port"]
+    admitted = {
+        (group, ethertype)
+        for group, ethertype in survey.remote
+        if cache.has_listed("Port", "security_group_ids", group)
+    }
+    before = _holders(ports.values(), admitted)
+    vouched = {ids[0] for ids in before.values() if len(ids) == 1}
+    # The server names the groups that these admit, and leaves out the deleted ones.
+    guests = [port for port in survey.own if not net.is_port_trusted(port)]
+    asked = {*{frozenset(p.security_group_ids): p.id for p in guests}.values()}
+    asked.update(p.id for p in guests if survey.after_loss or p.id not in vouched)
+    existing, answered, listed = _ask(survey, asked)
+    near = (id_ for id_, port in ports.items() if port.network_id in survey.tunnelled)
+    unsure = {*(port.id for port in survey.own), *near} - vouched - asked
+    sample = survey.in_turn(unsure, SAMPLE) | survey.in_turn(ports, BACKSTOP)
+    deleted = set(filter(cache.is_deleted, survey.local))
+    found = cache.pull("Port", id=sample | deleted)
+    yield None
+
+    for port in cache.pull("Port", id=deleted & found.keys()).values():
+        cache.undelete(port.id)  # An earlier answer was wrong.
+        cache.push("Port", port, events.UPDATED)
+        yield survey.difference("Port", port.id, "update")
+    yield from survey.apply("Port", found)
+    compared = admitted & answered
+    after = _holders(cache.ports(), compared)
+    suspects = (asked - existing) | (sample - found.keys())
+    for key in (before.keys() & after.keys()) - listed:
+        suspects.update(after[key])
+    yield from _examine(survey, set(filter(cache.port, suspects)))
+
+    strangers = {(g, a) for g, a in listed if (g, f"IPv{a.version}") in compared}
+    strangers -= before.keys() | after.keys()
+    for changed in survey.changed, {}:
+        strangers = strangers and strangers & _ask(survey, asked)[2]
+        groups = {group for group, _address in strangers}
+        found = cache.pull("Port", security_group_ids=groups, **changed)
+        yield from survey.apply("Port", found)
+        strangers = strangers and strangers - _holders(cache.ports(), compared).keys()
+
+
+def _examine(survey: Survey, suspects: set[str]) -> Check:
+    """A port is deleted if a second answer lacks it, and is not empty."""
+    cache = survey.cache
+    others = survey.in_turn(survey.before["Port"].keys() - suspects, BACKSTOP + 1)
+    found = cache.pull("Port", id=suspects and suspects | others)
+    yield from survey.apply("Port", found)
+    missing = suspects - found.keys()
+    if missing and not found:
+        # There may be no other port. Then the server must know something else of ours,
+        # and lack the port in a call of another kind too.
+        known = {"Network": survey.networks, "SecurityGroup": survey.groups}
+        is_sound = any(cache.pull(kind, id=ids) for kind, ids in known.items())
+        ports = filter(None, map(cache.port, missing if is_sound else ()))
+        missing = {port.id for port in ports if not net.is_port_trusted(port)}
+        missing -= _ask(survey, missing)[0]
+    for port_id in sorted(missing):
+        yield from survey.delete("Port", port_id)
+
+
+def _holders(ports: Collection[Any], admitted: set[tuple[str, str]]) -> _Holders:
+    groups, found = {group for group, _ in admitted}, collections.defaultdict(list)
+    for port in ports:
+        for group in groups.intersection(port.security_group_ids):
+            for entry in (*port.fixed_ips, *port.allowed_address_pairs):
+                address = netaddr.IPNetwork(entry.ip_address)
+                if (group, f"IPv{address.version}") in admitted:
+                    found[group, address].append(port.id)
+    return dict(found)
+
+
+def _ask(survey: Survey, port_ids: set[str]) -> tuple[set[str], set[Any], set[Any]]:
+    """The ports that exist; their remote groups by ethertype; and those by address."""
+    if not port_ids:
+        return set(), set(), set()
+    info = survey.cache.describe_groups(port_ids)
+    lists = {
+        (group, ethertype): entries
+        for group, by_ethertype in info["sg_member_ips"].items()
+        for ethertype, entries in by_ethertype.items()
+    }
+    addresses = {
+        # Later releases give a MAC after each address.
+        (group, netaddr.IPNetwork(entry if isinstance(entry, str) else entry[0]))
+        for (group, _ethertype), entries in lists.items()
+        for entry in entries
+    }
+    return set(info["devices"]), set(lists), addresses
