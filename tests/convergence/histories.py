@@ -96,8 +96,9 @@ def disable_while_unplugged(world):
     world.unplug("guest")
     world.rest()
     yield
-    world.update("guest", admin_state_up=False)
-    world.wait(15)
+    with world.no_excuse_for_a_lost_push():
+        world.update("guest", admin_state_up=False)
+        world.rest()
     world.plug("guest", 4)
 
 

@@ -17,8 +17,6 @@ WAYS = {
 }
 #: Seconds for which a lasting fault lasts, and for which a late push is held up.
 WHILE, DELAY = 35, 10
-#: Seconds until a lost push is noticed. The judge allows 10 more to apply it.
-UNNOTICED = 80
 #: Seconds until a call without an answer fails. Those of OVSDB and RPC are Neutron's
 #: defaults. A program has no limit, and is taken to be killed.
 PATIENCE = {"ovsdb": 10, "rpc": 60, "openflow": 30, "program": 30}
@@ -52,6 +50,8 @@ class Seam:
         #: Called before and after each call, where another thread may get a turn.
         self.pause = lambda: None
         self.after_write = lambda: None
+        #: Seconds for which a lost push may go unnoticed. The judge allows 10 more.
+        self.unnoticed = 80
         self.count = 0
         #: When the last fault ended, or will end.
         self.calm_at = 0.0
@@ -76,7 +76,7 @@ class Seam:
             self._threads.kill_agent()
             self._threads.check_alive()
         if way == "lost":
-            self.disturb(UNNOTICED)
+            self.disturb(self.unnoticed)
             return None
         if way == "late":
             self.hang(DELAY)

@@ -1,6 +1,8 @@
 """A small cloud around the host, and what users, Nova and operators do to it."""
 
+import contextlib
 import logging
+from unittest import mock
 
 from neutron_ovs_fix.commands.check.simulation.resources import Binding, id_for
 from neutron_ovs_fix.commands.check.simulation.rows import Row
@@ -59,6 +61,11 @@ class World:
         self.wait(GRACE + 1)
         for _ in range(5):  # An agent that keeps on exiting would never be calm.
             self.host.threads.run_for(max(0, seam.calm_at + GRACE + 1 - clock.now))
+
+    @contextlib.contextmanager
+    def no_excuse_for_a_lost_push(self):
+        with mock.patch.object(self.host.seam, "unnoticed", 0):
+            yield
 
     # The API
 

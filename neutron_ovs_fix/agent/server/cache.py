@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
-from typing import Any, Callable, Collection
+from typing import Any, Callable, Collection, Mapping
 
 from neutron.api.rpc.callbacks.consumer import registry as push_registry
 from neutron.api.rpc.handlers import securitygroups_rpc
@@ -19,6 +18,7 @@ from neutron_ovs_fix.agent.server.rpc import Rpc
 
 #: After an outage the server is called this often, for so many seconds each time.
 _KNOCKS, _KNOCK = 5, 2
+_OWNERS = "id", "network_id", "security_group_id"
 _NO_ID = "00000000-0000-0000-0000-000000000000"
 
 
@@ -180,42 +180,33 @@ class Cache:
     def push(self, kind: str, resource: Any, event: str) -> None:
         push_registry.push(self._context, kind, [resource], event)
 
-    def undelete(self, port_id: str) -> None:
-        self._cache._deleted_ids_by_type["Port"].discard(port_id)
+    def undelete(self, kind: str, id_: str) -> None:
+        self._cache._deleted_ids_by_type[kind].discard(id_)
 
     def deleted(self) -> set[tuple[str, str]]:
         by_kind = self._cache._deleted_ids_by_type
         return {(kind, id_) for kind in by_kind for id_ in by_kind[kind].copy()}
 
-    def expire(self, deleted: set[tuple[str, str]]) -> None:
-        for kind, id_ in deleted:
-            self._cache._deleted_ids_by_type[kind].discard(id_)
-        ids = {(id_,) for _kind, id_ in deleted}
-        self._ask_again(lambda _kind, _field, values: values in ids)
+    def keep_only(
+        self, kind: str, ids: set[str], unchanged: Mapping[str, Any], is_due: bool
+    ) -> None:
+        """Drop what has none of these ids, as its own or as its network's or group's.
 
-    def evict(self, kind: str, resources: list[Any]) -> None:
-        """Neutron hears nothing of this, and asks for them when it next wants them."""
-
-        def values_of(field: str) -> set[Any]:
-            found = [getattr(each, field, None) for each in resources]
-            return {v for f in found for v in (f if isinstance(f, set) else [f])}
-
-        answered = functools.lru_cache(maxsize=None)(values_of)
-        # That one finds the rules of this host's own groups, at each push in the cloud.
-        self._ask_again(
-            lambda of, field, values: (
-                of == kind
-                and field != "remote_address_group_id"
-                and not answered(field).isdisjoint(values)
-            )
-        )
-        for each in resources:
-            self._cache._cache_by_type_and_id[kind].pop(each.id, None)
-        if resources and kind == "Port":
-            self._members.forget()
-
-    def _ask_again(self, is_outdated: Callable[[str, str, Any], bool]) -> None:
+        Neutron hears nothing of this, and asks anew for what it wants. Only `unchanged`
+        objects go, since a lookup may be loading the others.
+        """
         queries = self._cache._satisfied_server_queries
         for query in queries.copy():
-            if any(is_outdated(query[0], *condition) for condition in query[1:]):
+            # That one is asked at each push about an address group in the whole cloud.
+            is_spared = query[-1][0] == "remote_address_group_id" and not is_due
+            is_needed = any(ids.intersection(values) for _field, values in query[1:])
+            if query[0] == kind and not (is_needed or is_spared):
                 queries.discard(query)
+        cached, size = self._cache._cache_by_type_and_id[kind], len(self.all(kind))
+        for id_, each in unchanged.items():
+            owners = [getattr(each, field, None) for field in _OWNERS]
+            owners += getattr(each, "security_group_ids", ())
+            if ids.isdisjoint(owners) and cached.get(id_) is each:
+                cached.pop(id_, None)
+        if kind == "Port" and len(cached) != size:
+            self._members.forget()

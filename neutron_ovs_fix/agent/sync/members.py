@@ -45,7 +45,7 @@ def members(survey: Survey) -> Check:
     yield None
 
     for port in cache.pull("Port", id=deleted & found.keys()).values():
-        cache.undelete(port.id)  # An earlier answer was wrong.
+        cache.undelete("Port", port.id)  # An earlier answer was wrong.
         cache.push("Port", port, events.UPDATED)
         yield survey.difference("Port", port.id, "update")
     yield from survey.apply("Port", found)

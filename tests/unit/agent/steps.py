@@ -1,6 +1,8 @@
 """Things that tests do to a simulated host, and ask of it."""
 
+import contextlib
 import re
+from types import SimpleNamespace
 
 import oslo_messaging
 from packaging.version import Version
@@ -44,8 +46,30 @@ def on_call(host, name, action, times=1):
     host.server.before_call = before_call
 
 
+def calls_of(host):
+    """A list that gets each call to the server, with its arguments and its answer."""
+    calls, answer = [], host.server.call
+
+    def call(context, method, **arguments):
+        calls.append(SimpleNamespace(method=method, at=host.clock.now, **arguments))
+        calls[-1].answer = answer(context, method, **arguments)
+        return calls[-1].answer
+
+    host.server.call = call
+    return calls
+
+
 def time_out():
     raise oslo_messaging.MessagingTimeout("no reply")
+
+
+@contextlib.contextmanager
+def unheard(host):
+    """The pushes about what is changed in this block are lost."""
+    host.server.send_pushes()
+    agent, host.server.agent = host.server.agent, None
+    yield
+    host.server.agent = agent
 
 
 def plug(host, ofport, port_id=None, **fields):

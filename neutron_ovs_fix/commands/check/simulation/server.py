@@ -259,7 +259,8 @@ class Server:
 
     def _on_security_group_info_for_devices(self, devices: Any, **_: Any) -> Any:
         """The rules are left out, since the agent does not read them here."""
-        ports = [self.ports[id_] for id_ in devices if id_ in self.ports]
+        known = {**self.ports, **self._far_ports()}
+        ports = [known[id_] for id_ in devices if id_ in known]
         guests = [p for p in ports if not p.device_owner.startswith("network:")]
         lists: dict[str, dict[str, Any]] = {}
         for rule in (r for p in guests for g in p.groups for r in self.groups[g].rules):

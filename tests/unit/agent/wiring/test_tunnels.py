@@ -11,12 +11,14 @@ from tests.unit.agent.steps import (
     FLOODING,
     HERE,
     assert_sound,
+    calls_of,
     id_of,
     running,
     update,
 )
 
 SOURCE = "192.0.2.9"
+ROUTER = "network:router_interface_distributed"
 
 
 def tell(host, port, *pairs, address=SOURCE):
@@ -131,13 +133,13 @@ def test_a_busy_network_with_routers_is_asked_about_once(host, arrived):
     _row, port = arrived
     host.new_port(
         bindings=[Binding(ELSEWHERE)],
-        device_owner="network:router_interface_distributed",
+        device_owner=ROUTER,
     )
     tell(host, port, FLOODING)
-    calls = []
-    host.server.before_call = calls.append
+    calls = calls_of(host)
     for number in range(20):
         pair = [f"fa:16:3e:99:01:{number:02x}", f"198.18.8.{number}"]
         tell(host, port, pair, address=REMOTE_ENDPOINT)
         host.settle(2)
-    assert calls.count("bulk_pull") == 1
+    queries = [getattr(call, "filter_kwargs", {}) for call in calls]
+    assert sum(ROUTER in query.get("device_owner", ()) for query in queries) == 1
