@@ -10,6 +10,7 @@ from pathlib import Path
 
 import requests
 
+from tests.sandbox import lossy
 from tests.sandbox.processes import STATE, Daemon, listening, run
 
 BIN = Path(sys.executable).parent
@@ -135,6 +136,8 @@ class Server:
             env = {"OS_NEUTRON_CONFIG_DIR": home, "OS_NEUTRON_CONFIG_FILES": config}
             api = Daemon("server-api", sys.executable, "-c", SERVE_API, env=env)
             self.daemons = [api, self.rpc]
+        for daemon in self.daemons if lossy.__name__ in config.read_text() else ():
+            daemon.env["PYTHONPATH"] = str(lossy.ROOT)
 
     def create_schema(self):
         more = [SFC_MODELS] if "[sfc]" in self._config.read_text() else []

@@ -16,8 +16,9 @@ from neutron_ovs_fix.agent.neutron.protocols import NeutronAgent
 from neutron_ovs_fix.agent.server.members import Members
 from neutron_ovs_fix.agent.server.rpc import Rpc
 
-#: After an outage the server is called this often, for so many seconds each time.
-_KNOCKS, _KNOCK = 5, 2
+#: The seconds that each call waits, after an outage. oslo.messaging lets up to 30 pass
+#: between two of the server's tries to connect to the broker.
+_KNOCKS = 2, 3, 4, 5, 6, 10
 _OWNERS = "id", "network_id", "security_group_id"
 _NO_ID = "00000000-0000-0000-0000-000000000000"
 
@@ -160,9 +161,9 @@ class Cache:
     def await_server(self) -> None:
         """A call is lost if it is made before the server is back on the broker too."""
         query = {"resource_type": "Network", "filter_kwargs": {"id": [_NO_ID]}}
-        for _ in range(_KNOCKS):
+        for seconds in _KNOCKS:
             with contextlib.suppress(*SILENCE):
-                client = self._puller.client.prepare(timeout=_KNOCK)
+                client = self._puller.client.prepare(timeout=seconds)
                 client.call(self._context, "bulk_pull", version="1.0", **query)
                 return
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.sandbox import logs
+from tests.sandbox import logs, lossy
 from tests.sandbox.bench import Bench
 from tests.sandbox.cloud import Cloud
 
@@ -17,7 +17,7 @@ def pytest_runtest_call(item):
 
 @pytest.fixture(scope="session")
 def cloud():
-    return Cloud()
+    return Cloud(settings=lossy.SETTINGS)
 
 
 @pytest.fixture(scope="session")

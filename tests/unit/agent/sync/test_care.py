@@ -8,17 +8,16 @@ import pytest
 
 from neutron_ovs_fix.agent.sync import agreement
 from tests.unit.agent.steps import (
-    admitted,
     all_flows,
     assert_sound,
+    calls_of,
     plug,
     repairs,
     statuses,
     time_out,
     unheard,
 )
-from tests.unit.agent.steps import calls_of
-from tests.unit.agent.sync.conftest import UNNOTICED, senders, remote_port
+from tests.unit.agent.sync.conftest import UNNOTICED, remote_port, senders
 
 
 def ports_sent(calls):

@@ -6,9 +6,8 @@ import pytest
 
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.commands.check.simulation.resources import Binding
-from tests.unit.agent.steps import FLOODING, id_of, repairs, running, unheard
-from tests.unit.agent.steps import calls_of
-from tests.unit.agent.sync.conftest import UNNOTICED, senders, remote_port
+from tests.unit.agent.steps import FLOODING, calls_of, id_of, repairs, running, unheard
+from tests.unit.agent.sync.conftest import UNNOTICED, remote_port
 from tests.unit.agent.wiring.test_tunnels import has_tunnel, tell
 
 

@@ -8,7 +8,6 @@ from neutron_ovs_fix.agent.neutron.process import Broker
 from neutron_ovs_fix.commands.check.simulation.resources import Binding
 from tests.unit.agent.steps import (
     ELSEWHERE,
-    admitted,
     assert_sound,
     id_of,
     repairs,
@@ -17,8 +16,7 @@ from tests.unit.agent.steps import (
     unheard,
     without_cookies,
 )
-from tests.unit.agent.steps import calls_of
-from tests.unit.agent.sync.conftest import UNNOTICED, senders, remote_port
+from tests.unit.agent.sync.conftest import UNNOTICED, remote_port, senders
 
 #: Each changes the flows, and has the reason that it is counted for.
 CHANGES = {

@@ -4,16 +4,15 @@ from unittest import mock
 
 from neutron_ovs_fix.agent.sync import pruning
 from tests.unit.agent.steps import (
-    admitted,
     assert_sound,
+    calls_of,
     id_of,
     repairs,
     running,
     unheard,
     unplug,
 )
-from tests.unit.agent.steps import calls_of
-from tests.unit.agent.sync.conftest import UNNOTICED, senders, remote_port
+from tests.unit.agent.sync.conftest import UNNOTICED, remote_port, senders
 
 
 def size(host):
