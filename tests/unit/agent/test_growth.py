@@ -72,6 +72,7 @@ def items_held(host):
 @pytest.mark.parametrize("fate", ["parked", "disabled", "never wired", "deleted first"])
 def test_nothing_is_remembered_of_a_port_that_is_deleted(host, fate, monkeypatch):
     monkeypatch.setattr(history, "DEPARTED", 1)  # So that the first port fills it.
+    monkeypatch.setattr(history, "ENTRIES", 1)
 
     def live_and_die(network):
         if fate == "never wired":
