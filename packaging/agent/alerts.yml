@@ -28,6 +28,12 @@ groups:
           severity: warning
         annotations:
           summary: The server is not taking the agent's reports, so statuses are out of date.
+      - alert: NeutronOvsAgentCannotCompareWithServer
+        expr: neutron_ovs_fix_agent_agreement_age_seconds > 600
+        labels:
+          severity: warning
+        annotations:
+          summary: The host has not agreed with the server for ten minutes, and may have missed a change.
       - alert: NeutronOvsAgentDrift
         expr: >-
           increase(neutron_ovs_fix_agent_repairs_total{

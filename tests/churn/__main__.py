@@ -12,6 +12,7 @@ from tests.churn.faults import FAULTS
 from tests.churn.findings import Result
 from tests.churn.guests import STEPS
 from tests.churn.run import churn
+from tests.sandbox import lossy
 from tests.sandbox.cloud import Cloud
 
 #: 1,000 steps then meet each of the eight faults once.
@@ -69,14 +70,22 @@ def main():
         metavar="ROUNDS",
         help="after so many rounds, compare with an agent started on an empty switch",
     )
+    parser.add_argument(
+        "--lose",
+        type=float,
+        default=0,
+        metavar="SHARE",
+        help="of its pushes, the server loses this share at random, such as 0.1",
+    )
     arguments = parser.parse_args()
 
     print(f"Neutron {metadata.version('neutron')}: {vars(arguments)}", flush=True)
-    cloud = Cloud(l2population=False)
+    cloud = Cloud(l2population=False, settings=lossy.SETTINGS)
     results = []
     for seed in arguments.seeds:
         start = time.monotonic()
-        with churn(cloud, arguments.agent, seed, arguments.source) as run:
+        setting = arguments.agent, seed, arguments.source, bool(arguments.lose)
+        with lossy.losing(arguments.lose) as lost, churn(cloud, *setting) as run:
             results.append(
                 run.run(
                     arguments.steps,
@@ -90,6 +99,7 @@ def main():
             print(run)
         seconds = time.monotonic() - start
         print(f"seed {seed}: {results[-1]} in {seconds:.0f} s", flush=True)
+        print(f"{lost()} pushes were lost", flush=True)
     total = Result(*map(sum, zip(*map(dataclasses.astuple, results))))
     print(f"total: {total}")
     return int(total != Result())

@@ -32,8 +32,8 @@ OUTAGE_PATIENCE = RPC_TIMEOUT - 2
 
 
 class Churn:
-    def __init__(self, host, probes, seed, heals):
-        self.host = host
+    def __init__(self, host, probes, seed, heals, loses_pushes):
+        self.host, self._loses_pushes = host, loses_pushes
         self._heals, self._checked_up_to = heals, 0
         self.journal = Journal(seed)
         self._probes = probes
@@ -227,6 +227,8 @@ class Churn:
         return [port for port in up if str(port) not in dark]
 
     def _rest(self):
+        if self._loses_pushes:
+            oracle.wait_for_agreement(self.host.agent)
         self.host.agent.settle(timeout=600)
         self.journal.note("rest")
         ever = self._pool.ports + self._pool.deleted
@@ -251,18 +253,19 @@ class Churn:
 
 
 @contextlib.contextmanager
-def churn(cloud, kind, seed, source=None):
+def churn(cloud, kind, seed, source=None, loses_pushes=False):
     """A run on a host of its own. If it breaks off, its seed and steps are printed.
 
     `source` is another checkout, whose agent runs in place of the installed one.
     """
-    host = cloud.host({**CONFIG, "ovs_fix": oracle.COMPARING})
+    often = {"sync_interval": 2} if loses_pushes else {}
+    host = cloud.host({**CONFIG, "ovs_fix": {**oracle.COMPARING, **often}})
     if source:
         host.agent.env["PYTHONPATH"] = str(source)
     heals = kind == "fix" and not source
     try:
         with Probes(interval=0.1) as probes:
-            this = Churn(host.start(kind), probes, seed, heals)
+            this = Churn(host.start(kind), probes, seed, heals, loses_pushes)
             try:
                 yield this
             except Exception:

@@ -117,7 +117,8 @@ class Host:
                 # Tests wait for the monitor's output and for the server's pushes.
                 "neutron.agent.common.async_process=DEBUG,"
                 "neutron.agent.resource_cache=DEBUG,oslo.privsep.daemon=ERROR,"
-                "neutron_ovs_fix.agent.recovery.healer=DEBUG",
+                "neutron_ovs_fix.agent.recovery.healer=DEBUG,"
+                "neutron_ovs_fix.agent.sync.agreement=DEBUG",
             },
             "oslo_concurrency": {"lock_path": self.home},
             "oslo_messaging_notifications": {"driver": "messagingv2"},

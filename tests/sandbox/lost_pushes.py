@@ -126,10 +126,11 @@ class Stage:
 
     def _wait_for_a_push(self):
         agent, name = self.far.agent, str(uuid.uuid4())
+        unbound = self.api.create("ports", "port", network_id=self.network)
 
         def is_heard():
             with contextlib.suppress(RuntimeError):
-                self.api.update_port(self.visitor.id, name=f"{name} {time.time()}")
+                self.api.update_port(unbound["id"], name=f"{name} {time.time()}")
             return name in agent.output()
 
         agent.wait_for(is_heard, "a push to reach the other host", interval=1)

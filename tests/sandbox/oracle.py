@@ -11,6 +11,7 @@ from tests.sandbox.processes import wait_for
 #: The agent's configuration for wait_for_comparison().
 COMPARING = {"heal_interval": 2}
 _COMPARED = "Compared the desired flows"
+_AGREED = re.compile(r"Compared with the server, and found (\d+)")
 _DRIFT = re.compile(r"Something else has changed .*|\S+ has rejected the flows of .*")
 _BRIDGES = ("br-int", "br-tun", "br-phys")
 
@@ -21,6 +22,16 @@ def wait_for_comparison(agent, timeout=60):
     agent.wait_for(
         lambda: agent.output(since).count(_COMPARED) > 1, "a comparison", timeout
     )
+
+
+def wait_for_agreement(agent, timeout=120):
+    """The same, for a comparison with the server that has found nothing."""
+    since = agent.mark()
+
+    def agrees():
+        return "0" in _AGREED.findall(agent.output(since))[1:]
+
+    agent.wait_for(agrees, "the agent to agree with the server", timeout)
 
 
 def drift(agent, since):

@@ -62,7 +62,7 @@ def entries(book: Entries, survey: Survey) -> Check:
         lacking = _lacking(survey, heard, settled)
         heard.asked = {mac: heard.asked.get(mac, 0) + 1 for mac in lacking}
         if any(tries <= _TRIES for tries in heard.asked.values()):
-            survey.on_loop(functools.partial(_ask_for_entries, survey, id_))
+            _ask_for_entries(survey, id_)
         new = (mac for mac, tries in heard.asked.items() if tries == 1)
         for mac in sorted({*stale.entries, *stale.addresses.values(), *new}):
             yield Difference("lost_l2population_entry", f"MAC {mac} of network {id_}")
@@ -127,13 +127,16 @@ def _by_mac(ports: Any, networks: set[str]) -> dict[str, dict[str, Any]]:
 
 
 def _ask_for_entries(survey: Survey, network_id: str) -> None:
-    """The server sends them along with its answer to a report."""
+    """The server sends them with its answer to a report, which must change nothing."""
     parts = survey.parts
-    for port_id, details in parts.details.items():
-        port = parts.ledger.ports[port_id]
-        is_idle = port.wired and not port.need and not details.get("migrating_to")
-        if is_idle and details["network_id"] == network_id:
-            parts.reporter.up(port_id, refresh=True)
+    for port_id in (port.id for port in survey.own if port.network_id == network_id):
+        port, host = (
+            parts.ledger.ports.get(port_id),
+            _host_of(parts.cache.port(port_id)),
+        )
+        is_idle = port and port.is_at_rest() and port_id not in parts.reporter.queue
+        if is_idle and host == parts.agent.conf.host:
+            parts.reporter.refresh(port_id)
             return
 
 

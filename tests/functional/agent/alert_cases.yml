@@ -13,6 +13,10 @@ tests:
         values: 0x28 20 20
       - series: neutron_ovs_fix_agent_reading_age_seconds{instance="ill"}
         values: 0x20 60+60x10
+      - series: neutron_ovs_fix_agent_agreement_age_seconds{instance="well"}
+        values: 30x26 90+60x4
+      - series: neutron_ovs_fix_agent_agreement_age_seconds{instance="ill"}
+        values: 30x10 90+60x20
       - series: neutron_ovs_fix_agent_ports{instance="well",state="parked"}
         values: 3x30
       - series: neutron_ovs_fix_agent_ports{instance="well",state="waiting"}
@@ -50,5 +54,6 @@ tests:
           - {labels: '{instance="ill",alertname="NeutronOvsAgentCannotReadOvsdb"}', value: 1}
           - {labels: '{instance="ill",alertname="NeutronOvsAgentPortsNotWired"}', value: 1}
           - {labels: '{instance="ill",alertname="NeutronOvsAgentReportsUnsent"}', value: 1}
+          - {labels: '{instance="ill",alertname="NeutronOvsAgentCannotCompareWithServer"}', value: 1}
           - {labels: '{instance="ill",alertname="NeutronOvsAgentDrift"}', value: 1}
           - {labels: '{instance="ill",alertname="NeutronOvsAgentSlowWiring"}', value: 1}
