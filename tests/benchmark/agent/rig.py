@@ -26,7 +26,7 @@ CONFIG = {
 PATIENCE = 1800
 
 
-def _cpu_of_family(pid):
+def cpu_of_family(pid):
     parent, total = psutil.Process(pid), 0
     for process in [parent, *parent.children(recursive=True)]:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -170,7 +170,7 @@ class Rig:
             ],
         }
         return {
-            name: sum(_cpu_of_family(daemon.process.pid) for daemon in daemons)
+            name: sum(cpu_of_family(daemon.process.pid) for daemon in daemons)
             for name, daemons in services.items()
         }
 

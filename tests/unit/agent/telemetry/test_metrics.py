@@ -67,3 +67,12 @@ def test_a_file_that_cannot_be_written_is_named_once_and_harms_no_port(
     bare_host.settle(40)
     assert caplog.text.count("Cannot write metrics to") == 1
     assert bare_host.problems() == set()
+
+
+def test_the_time_since_the_host_agreed_with_the_server(host, path):
+    running(host, 5)
+    host.settle(200)
+    assert read(path)["agreement_age_seconds",] < 80
+    host.server.away = True
+    host.settle(200)
+    assert read(path)["agreement_age_seconds",] > 190
