@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import collections
-import contextlib
+import itertools
 import threading
-from typing import Iterable, Iterator
+from typing import Generator, Iterable, Iterator
 
 from neutron_ovs_fix.agent import jobs
 from neutron_ovs_fix.agent.control import health, history, server
@@ -18,7 +17,9 @@ from neutron_ovs_fix.agent.recovery.healer import Healer
 from neutron_ovs_fix.agent.recovery.restart import Restart
 from neutron_ovs_fix.agent.recovery.sweep import Sweep
 from neutron_ovs_fix.agent.server.cache import is_migrating
+from neutron_ovs_fix.agent.sync.agreement import Agreement
 from neutron_ovs_fix.agent.telemetry.repairs import Repairs
+from neutron_ovs_fix.agent.telemetry.suspects import REASONS
 from neutron_ovs_fix.agent.wiring.parts import Parts
 
 _STATE = "Port", "State", "Detail"
@@ -32,12 +33,15 @@ class Control:
         restart: Restart,
         sweep: Sweep,
         healer: Healer,
+        agreement: Agreement,
     ) -> None:
         self._parts, self._ports = parts, parts.ledger.ports
-        self._repairs, self._healer = repairs, healer
-        self.health = health.Health(parts, restart, sweep, healer)
+        self._repairs, self._healer, self._agreement = repairs, healer, agreement
+        self.health = health.Health(parts, restart, sweep, healer, agreement)
         self.history, self._quarantine = history.History(parts), Quarantine(parts)
-        self._to_rewrite: collections.deque[list[str]] = collections.deque()
+        #: Lists of ports. Each stays until the iteration that has taken it is over.
+        self._to_rewrite: list[list[str]] = []
+        self._taken: list[list[str]] = []
         self._resyncing = threading.Lock()
         repairs.listeners.append(self._note_repair)
 
@@ -50,13 +54,17 @@ class Control:
 
     def take_orders(self) -> None:
         """Only the loop may change the ledger, and so it calls this."""
+        self._taken = list(self._to_rewrite)  # First, since one may follow a release.
         self._quarantine.enforce()
-        while self._to_rewrite:
-            for port_id in self._to_rewrite[0]:
-                # Nova might take the report for a migrating port for the target's.
-                stays = not is_migrating(self._parts.cache.port(port_id))
-                self._parts.ledger.want([port_id], Need.WIRE if stays else Need.UPDATE)
-            self._to_rewrite.popleft()
+        for port_id in itertools.chain(*self._taken):
+            # Nova might take the report for a migrating port for the target's.
+            stays = not is_migrating(self._parts.cache.port(port_id))
+            self._parts.ledger.want([port_id], Need.WIRE if stays else Need.UPDATE)
+
+    def iterated(self, has_snapshot: bool, has_failed: bool) -> None:
+        self.health.iterated(has_snapshot, has_failed)
+        while self._taken:
+            self._to_rewrite.remove(self._taken.pop())
 
     def _note_repair(self, port_id: str, reason: str, _subject: str) -> None:
         if port_id in self._ports or port_id in self.history.entries:
@@ -163,55 +171,55 @@ class Control:
         port_ids = [self._find(text)] if text else sorted(self._ports.copy())
         if not self._resyncing.acquire(blocking=False):
             raise Refusal("Another resync is under way.")
-        rows: list[tuple[str, ...]] = []
+        rows: list[tuple[str, str, str]] = []
 
         def repaired(_port_id: str, reason: str, subject: str) -> None:
-            rows.append(("switch", subject, reason))
+            rows.append((subject, reason, REASONS[reason]))
 
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._resyncing.release)
+        self._repairs.listeners.append(repaired)
+        try:
             # The switch goes first, so that it is put right even without the server.
-            self._repairs.listeners.append(repaired)
-            with contextlib.ExitStack() as listening:
-                listening.callback(self._repairs.listeners.remove, repaired)
-                began = self._parts.jobs.clock()
-                while not (self.health.has_switch and self._healer.has_compared(began)):
-                    yield "The switch's flows could not be compared yet."
-            yield from self._ask_the_server(rows)
+            began = self._parts.jobs.clock()
+            while not (self.health.has_switch and self._healer.has_compared(began)):
+                yield "The switch's flows could not be compared yet."
+            failures = yield from self._ask_the_server()
+            # What the server has said may concern other ports than these.
+            yield from self._rewrite([], "The comparisons are made")
             # In parts, so that a new guest need not wait for all the others.
-            for start in range(0, len(port_ids), START_BATCH):
+            for start in range(0, 0 if failures else len(port_ids), START_BATCH):
                 some = port_ids[start : start + START_BATCH]
                 yield from self._rewrite(some, f"{start} ports are rewritten")
-        states = {port_id: self._state(port_id) for port_id in port_ids}
-        failing = [i for i, (state, _) in states.items() if state == "failing"]
-        rows += (("failing", f"port {i}", states[i][1]) for i in failing)
-        status = 2 if failing else int(bool(rows))
-        return Answer(("Where", "What", "Difference"), rows, status)
+        finally:
+            self._repairs.listeners.remove(repaired)
+            self._resyncing.release()
+        for port_id, (state, why) in zip(port_ids, map(self._state, port_ids)):
+            failures += [(f"port {port_id}", state, why)] * (state == "failing")
+        for name, bridge in self._parts.writer.bridges.copy().items():
+            why = "it has yet to take some flows"
+            failures += [(f"bridge {name}", "failing", why)] * bridge.is_failing
+        status = 2 if failures else int(bool(rows))
+        return Answer(("Subject", "Reason", "Detail"), rows + failures, status)
 
-    def _ask_the_server(self, rows: list[tuple[str, ...]]) -> Iterator[str]:
+    def _ask_the_server(self) -> Generator[str, None, list[tuple[str, str, str]]]:
         """In a thread of its own, because a call may wait for ever for the broker."""
-        errors: list[Exception | None] = []
+        outcome: list[list[tuple[str, str, str]]] = []
 
         def ask() -> None:
             try:
-                self._parts.cache.refresh(list(self._ports))
-                errors.append(None)
+                self._agreement.compare()
+                outcome.append([])
             except Exception as error:
-                errors.append(error)
+                outcome.append([("the server", "failing", repr(error))])
 
         jobs.start(ask)
-        while not errors:
+        while not outcome:
             yield "The switch has been put right, but the server has not answered."
-        if errors[0]:
-            raise Refusal(
-                f"The switch has been put right, but asking the server has failed: "
-                f"{errors[0]!r}"
-            )
+        return outcome[0]
 
     def _rewrite(self, port_ids: list[str], progress: str) -> Iterator[str]:
         self._to_rewrite.append(port_ids)
         self._parts.pacer.wake_now()
-        while self._to_rewrite:
+        while port_ids in self._to_rewrite:
             yield f"{progress}. The loop is busy."
         for port_id in port_ids:
             while (port := self._ports.get(port_id)) and port.row and port.need:

@@ -13,12 +13,15 @@ from neutron_ovs_fix.agent.ports.port import CONDITIONS
 from neutron_ovs_fix.agent.recovery.healer import Healer
 from neutron_ovs_fix.agent.recovery.restart import Restart
 from neutron_ovs_fix.agent.recovery.sweep import Stage, Sweep
+from neutron_ovs_fix.agent.sync.agreement import Agreement
 from neutron_ovs_fix.agent.wiring.parts import Parts
 
 #: Seconds beyond the polling interval after which the loop counts as stuck.
 STUCK = 30
 #: Seconds for which a state report may go unanswered.
 SILENT = 10
+#: A comparison with a slow server may come 4 of its intervals after the last.
+OVERDUE = 5
 #: Read once, because a package may be upgraded under a running agent.
 VERSIONS = {"version": VERSION, "neutron": stock.release()}
 #: What the state report says while Neutron is still building the agent.
@@ -38,11 +41,17 @@ def _check(item: str, wrong: str, is_wrong: object, detail: str) -> Check:
 
 class Health:
     def __init__(
-        self, parts: Parts, restart: Restart, sweep: Sweep, healer: Healer
+        self,
+        parts: Parts,
+        restart: Restart,
+        sweep: Sweep,
+        healer: Healer,
+        agreement: Agreement,
     ) -> None:
         self._parts, self._restart, self._sweep = parts, restart, sweep
-        self._healer, self._clock = healer, parts.jobs.clock
+        self._healer, self._agreement, self._clock = healer, agreement, parts.jobs.clock
         self._iterated_at = self._read_at = self._started_at = self._clock()
+        self._overdue = OVERDUE * parts.agent.conf.ovs_fix.sync_interval or math.inf
         self._reporting_since = math.inf
         self._has_failed, self._unsent = False, 0
 
@@ -62,8 +71,12 @@ class Health:
     def has_switch(self) -> bool:
         return self._restart.has_bridges and self._read_at == self._iterated_at
 
-    def _ago(self, at: float) -> str:
-        return "never" if at == -math.inf else f"{self._clock() - at:.0f} s ago"
+    def _ago(self, at: float | None) -> str:
+        return (
+            "never"
+            if at is None or at == -math.inf
+            else f"{self._clock() - at:.0f} s ago"
+        )
 
     def checks(self) -> Iterator[Check]:
         parts, now, ago = self._parts, self._clock(), self._ago
@@ -84,6 +97,10 @@ class Health:
         )
         detail = f"the last state report was{' not' * is_away} answered"
         yield _check("server", "away", is_away, detail)
+        agreed_at = self._agreement.agreed_at
+        is_late = (agreed_at or self._started_at) + self._overdue < now
+        detail = f"last agreed with the server: {ago(agreed_at)}"
+        yield _check("cache", "unchecked", is_late, detail)
         failing = [b.name for b in list(parts.writer.bridges.values()) if b.is_failing]
         detail = f"last agreed with the switch: {ago(self._healer.compared_at)}"
         detail += "".join(f"; {name} has yet to take some" for name in failing)

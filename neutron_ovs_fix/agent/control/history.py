@@ -45,7 +45,7 @@ def rules_of(parts: Parts, port_ids: Iterable[str]) -> dict[str, frozenset[str]]
         for id_ in port_ids
     }
     words: dict[str, list[str]] = {id_: [] for ids in groups.values() for id_ in ids}
-    for rule in parts.cache.rules() if words else ():
+    for rule in parts.cache.all("SecurityGroupRule").values() if words else ():
         if rule.security_group_id in words:
             words[rule.security_group_id].append(_in_words(rule))
     sets = {

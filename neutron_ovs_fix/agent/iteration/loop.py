@@ -42,7 +42,9 @@ class Loop:
         self.agreement = Agreement(parts, entries, repairs)
         heals = healer.Healer(parts, repairs, self.safeguard)
         self.healer, self.metrics = heals if options.heal_interval else None, None
-        self.control = Control(parts, repairs, self.restart, self.sweep, heals)
+        self.control = Control(
+            parts, repairs, self.restart, self.sweep, heals, self.agreement
+        )
         if options.metrics_file:
             # Only now is prometheus_client needed, which Neutron does not bring.
             from neutron_ovs_fix.agent.telemetry.metrics import Metrics
@@ -109,7 +111,7 @@ class Loop:
                 self.metrics.agreed_at = self.agreement.agreed_at
                 self.metrics.update(moves, began_at, bool(snapshot), clock())
             self.control.history.applied()
-        self.control.health.iterated(bool(snapshot), self._failed)
+        self.control.iterated(bool(snapshot), self._failed)
         return changed
 
     def _keep_up(self) -> None:

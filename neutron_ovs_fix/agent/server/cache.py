@@ -100,9 +100,6 @@ class Cache:
     def ports(self) -> list[Any]:
         return list(self._cache._cache_by_type_and_id["Port"].values())
 
-    def rules(self) -> list[Any]:
-        return list(self._cache._cache_by_type_and_id["SecurityGroupRule"].values())
-
     def is_deleted(self, id_: str, kind: str = "Port") -> bool:
         return id_ in self._cache._deleted_ids_by_type[kind]
 

@@ -98,6 +98,8 @@ def test_a_quarantine_holds_until_its_release(bench):
         pings = probes.forbidden(witness, guest), probes.forbidden(guest, witness)
         guest.wait_for_status("DOWN")
         swap(host)
+        for bridge in "br-int", "br-tun", "br-phys":  # So that it is back sooner.
+            host.switch.vsctl("set", "Controller", bridge, "max_backoff=1000")
         host.switch.daemon.stop(signal.SIGKILL)
         host.switch.daemon.start()
         host.agent.wait_for_line("Replayed")
@@ -133,7 +135,8 @@ def test_a_resync_puts_flows_back_and_the_history_names_a_rule(bench):
     host, (witness, guest) = bench.host, bench.witnesses
     host.switch.run("ovs-ofctl", "del-flows", "br-int", f"reg5={guest.ofport}")
     status, rows, _ = ask(host, "resync", guest.mac)
-    assert (status, rows) == (1, [("switch", f"port {guest.id}", "flows_missing")])
+    assert status == 1
+    assert [row[:2] for row in rows] == [(f"port {guest.id}", "flows_missing")]
     assert witness.reaches(guest)
     assert ask(host, "resync")[:2] == (0, [])
     group = host.api.security_group()

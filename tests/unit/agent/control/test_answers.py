@@ -22,6 +22,7 @@ from tests.unit.agent.steps import (
     running,
     set_ofport,
     statuses,
+    unheard,
     unplug,
     update,
     update_by_api,
@@ -40,7 +41,8 @@ def test_a_healthy_host_says_so_here_and_to_the_fleet(host):
     host.settle(70)
     assert (wrong(host), listed(host, "pending")) == ({}, {})
     assert listed(host, "ports") == {"ok": "1 wired, 1 parked, 0 waiting, 0 failing"}
-    assert listed(host, "flows")["ok"].endswith(" s ago")
+    for item in "cache", "flows":
+        assert listed(host, item)["ok"].endswith(" s ago")
     assert in_the_fleet(host)[1:6] == ("fix", VERSION, stock.release(), "ok", "")
 
 
@@ -69,7 +71,7 @@ def test_a_silent_server_and_the_port_that_waits_for_it(host):
     row = plug(host, 5)
     host.settle(600)
     host.agent._report_state()
-    assert wrong(host).items() >= {"server": "away"}.items()
+    assert wrong(host).items() >= {"server": "away", "cache": "unchecked"}.items()
     assert "has not answered" in listed(host, "pending")[id_of(row)]
 
 
@@ -194,21 +196,23 @@ def test_a_resync_says_what_differed_and_has_put_it_right(bare_host, configure):
     rule = host.server.add_rule(group := host.server.create_group(), 4242)
     row, other = running(host, 5, groups=(group,)), running(host, 6)
     host.settle()
+    with_rule = len(host.table.find(reg5=5))
     host.table.run_ofctl("del-flows", ["-"], "reg5=6")
-    host.server.agent = None
-    host.server.delete_rule(rule)
-    host.server.agent = host.agent
+    with unheard(host):
+        host.server.delete_rule(rule)
     answer = order(host, "resync", row)
     assert answer.status == 1
-    assert ("switch", f"port {id_of(other)}", "flows_missing") in answer.rows
+    subjects = [subject for subject, _reason, _detail in answer.rows]
+    assert subjects == [f"port {id_of(other)}", f"rule {rule}"]
+    assert len(host.table.find(reg5=5)) < with_rule
     assert host.verdict().is_wired(other)
 
 
 def test_a_resync_without_the_server_fails_and_can_be_tried_again(host):
     running(host, 5)
     host.server.away = True
-    with pytest.raises(Refusal, match="asking the server has failed"):
-        order(host, "resync")
+    answer = order(host, "resync")
+    assert (answer.status, answer.rows[0][:2]) == (2, ("the server", "failing"))
     host.server.away = False
     assert order(host, "resync").status == 0
 
