@@ -101,6 +101,8 @@ def test_a_restart_of_the_agent_does_not_open_it_even_without_the_server(host):
     host.start_agent()
     host.server.away = True
     stays_closed(host, row)
+    unplug(host, row)
+    stays_closed(host, row := plug(host, 10, id_of(row), name="another-name"))
     host.server.away = False
     host.settle(70)
     assert is_closed(host, row)
@@ -109,13 +111,14 @@ def test_a_restart_of_the_agent_does_not_open_it_even_without_the_server(host):
     assert_sound(host)
 
 
-def test_stock_opens_it_and_ours_closes_it_again_before_its_sweep(host):
+def test_stock_opens_it_and_ours_closes_it_again_before_its_first_iteration(host):
     running(host, 6)
     row = quarantined(host)
     host.start_agent(StockAgent)
     host.settle()
     assert host.verdict().is_wired(row)
     host.start_agent(Agent)
+    assert is_closed(host, row)
     host.server.away = True
     stays_closed(host, row)
 
