@@ -44,9 +44,9 @@
 - job:
     name: neutron-ovs-fix-rulesets
     parent: neutron-ovs-fix-tox
-    description: Random rule sets on real OVS, against a fresh stock agent's flows.
+    description: Random rule sets on real OVS, for the agent, trace and audit.
     vars:
-      tox_envlist: rulesets-n29
+      tox_envlist: rulesets-n29,tracing-n29
 
 - job:
     name: neutron-ovs-fix-extensions

@@ -29,6 +29,7 @@ COMMANDS = {
     "leaked-ports": "leaked_ports.command:LeakedPorts",
     "preview": "preview.command:Preview",
     "restore-ports": "leaked_ports.restore.command:RestorePorts",
+    "trace": "trace.command:Trace",
 }
 #: The packages that pip knows by another name than `import` does.
 _DISTRIBUTIONS = {"openstack": "openstacksdk"}

@@ -1,8 +1,8 @@
 """Measure `neutron-ovs-fix audit` on large saved dumps: python -m tests.benchmark.audit
 
 A real port's flows and row are copied, each copy with its own ofport, MAC, address and
-counters. Every tenth copy gets no row, and so is a finding. Each target is a ratio, and
-the exit code is 1 if one is missed.
+counters. Every tenth copy gets no row, and so is a finding. With `--only full_host`, it
+audits 1,000 ports on real services instead. The exit code is 1 if a target is missed.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import io
 import json
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from neutron_ovs_fix.commands.audit.model import parser as flow_parser
 from neutron_ovs_fix.commands.audit.read.text.dumps import MAX_BYTES, Dumps
 from neutron_ovs_fix.commands.audit.read.text.stream import read_into
 from tests.benchmark.awkward import SHAPES
+from tests.sandbox.processes import STATE, wait_for
 
 TOP = Path(__file__).parents[2]
 SAMPLE = TOP / "tests/unit/commands/audit/dumps/leaking"
@@ -34,6 +36,8 @@ RELEASED, MAX_RATIO = "c6f5a08", 1.2
 MAX_FOR_ALL_HOSTS = 2
 #: Of the time for ten times as long an awkward text. The square would be 100.
 MAX_GROWTH = 30
+#: By the clock, for a host whose firewalls are compared with a real API.
+PORTS, MAX_SECONDS = 1000, 30
 
 
 def templates():
@@ -178,19 +182,63 @@ def awkward_texts(_folder, _arguments):
     yield from (f"linear time for {n}" for n in growth if growth[n] > MAX_GROWTH)
 
 
+def full_host(folder, arguments):
+    """On real services: ports in one group, which admits its members and ten ports."""
+    # Imported here, since the other parts need neither root nor these.
+    from tests.benchmark.agent.full_host import NETWORKS, create_group
+    from tests.benchmark.agent.rig import Rig
+    from tests.sandbox import audit
+    from tests.sandbox.cloud import Cloud
+
+    cloud, count = Cloud(l2population=False), PORTS // 10 if arguments.small else PORTS
+    rig = Rig(cloud, NETWORKS, create_group(cloud.api))
+    host = rig.host.start("fix")
+    guests = rig.new_guests(count)
+    rig.plug(guests)
+    rig.wait_for_status(guests, "ACTIVE")
+    rig.settle()
+    host.agent.stop(signal.SIGKILL)
+
+    def timed(what, expected, *options, **how):
+        seconds = []
+        for _ in range(arguments.runs):
+            start = time.monotonic()
+            found = audit.audit(host, *options, cloud=True, **how)
+            seconds.append(time.monotonic() - start)
+            if len(found.rows) != expected or "groups" in found.stderr:
+                yield f"{expected} findings {what}: {found.stderr}"
+        print(f"{count} ports, {what}: {statistics.median(seconds):.1f} s", flush=True)
+        if statistics.median(seconds) > MAX_SECONDS:
+            yield f"{MAX_SECONDS} s {what}"
+
+    yield from timed("on the host", 0)
+    rule = cloud.api.get("security-group-rules?protocol=tcp")[0]
+    cloud.api.call("DELETE", f"security-group-rules/{rule['id']}")
+    deleted = time.time()
+    wait_for(lambda: time.time() > deleted + 2, "the dumps to be clearly the newer")
+    dumps = audit.save_dumps(host, folder / host.name)
+    yield from timed("in dumps, each with a stale rule", count, dumps, live=False)
+
+
 def main():
-    parts = {part.__name__: part for part in (one_host, many_hosts, awkward_texts)}
+    usual = one_host, many_hosts, awkward_texts
+    parts = {part.__name__: part for part in (*usual, full_host)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts, help="run one part")
+    parser.add_argument(
+        "--only", choices=parts, help="run one part, as full_host must be"
+    )
     parser.add_argument("--small", action="store_true", help="a tenth of the sizes")
     parser.add_argument(
         "--runs", type=int, default=3, help="of each version on one host"
     )
     arguments = parser.parse_args()
+    if arguments.only == "full_host" and not STATE.is_dir():
+        isolated = sys.executable, "-m", "tests.sandbox.isolation", sys.executable
+        return subprocess.call([*isolated, "-m", __spec__.name, *sys.argv[1:]])
     missed = []
-    for name in [arguments.only] if arguments.only else parts:
+    for part in [parts[arguments.only]] if arguments.only else usual:
         with tempfile.TemporaryDirectory() as folder:
-            missed += parts[name](Path(folder), arguments)
+            missed += part(Path(folder), arguments)
     return f"Missed: {'; '.join(missed)}" if missed else 0
 
 

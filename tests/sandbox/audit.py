@@ -18,8 +18,8 @@ class Audited(NamedTuple):
     stderr: str
 
 
-def command(host, *options, prefix=(), cloud=False, name="audit"):
-    """The arguments for subprocess, for a look at a live host that prints JSON."""
+def command(host, *options, prefix=(), cloud=False, name="audit", live=True):
+    """The arguments for subprocess, for a look at a host that prints JSON."""
     env = {k: v for k, v in os.environ.items() if not k.startswith("OS_")}
     env.update((k, str(v)) for k, v in host.switch.env.items())
     inside, configs = ("ip", "netns", "exec", host.name), [host.config]
@@ -31,7 +31,7 @@ def command(host, *options, prefix=(), cloud=False, name="audit"):
     return {
         "args": [
             *(*inside, *prefix, AUDIT[0], name, "--format", "json"),
-            *(f"--config-file={config}" for config in configs),
+            *(f"--config-file={config}" for config in configs if live),
             *map(str, options),
         ],
         "env": env,
@@ -70,6 +70,12 @@ def restore(switch, folder):
 
 def diagnose(host, port, *options, cloud=False):
     return audit(host, port, *options, cloud=cloud, name="diagnose")
+
+
+def trace(host, source, destination, *options, cloud=True):
+    """Its rows are by the name of their step."""
+    found = audit(host, source, destination, *options, cloud=cloud, name="trace")
+    return found._replace(rows={row["Step"]: row for row in found.rows})
 
 
 def expect_silent_audit(host, cloud=False):

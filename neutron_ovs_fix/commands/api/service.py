@@ -149,6 +149,7 @@ class Service:
     def listing(self, path: str, **query: Any) -> Iterator[Json]:
         """Yield each item of every page once, or raise. Never a part in silence."""
         key = [segment for segment in path.split("/") if segment != "detail"][-1]
+        key = key.replace("-", "_")
         seen: set[str] = set()
         trail: list[str] = []
         marker = None

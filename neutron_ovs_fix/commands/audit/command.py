@@ -6,7 +6,7 @@ import argparse
 import logging
 import time
 from pathlib import Path
-from typing import Any, Container, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Container, Hashable, Iterator, Sequence
 
 from neutron_ovs_fix.commands.audit import snapshots
 from neutron_ovs_fix.commands.audit.faults.findings import Finding
@@ -15,17 +15,19 @@ from neutron_ovs_fix.commands.audit.fix.fixer import Fixer
 from neutron_ovs_fix.commands.audit.report import table
 from neutron_ovs_fix.commands.audit.report.table import COLUMNS, LONG_COLUMNS
 from neutron_ovs_fix.commands.audit.report.tally import Tally, run_gauges
+from neutron_ovs_fix.commands.audit.snapshots import POLLS_BETWEEN_SNAPSHOTS
 from neutron_ovs_fix.commands.output import arguments, metrics
 from neutron_ovs_fix.commands.output.progress import progress_line
 from neutron_ovs_fix.commands.output.report import Report
 from neutron_ovs_fix.commands.output.status import Failure, Status
 
+if TYPE_CHECKING:
+    from neutron_ovs_fix.commands.audit.read.live import Switch
+
 __all__ = ["COLUMNS", "LONG_COLUMNS", "POLLS_BETWEEN_SNAPSHOTS", "Audit"]
 
 LOG = logging.getLogger(__name__)
 
-#: Time for an agent to notice a change and to act on it.
-POLLS_BETWEEN_SNAPSHOTS = 5
 _BACKUPS = "/var/lib/neutron-ovs-fix/removed"
 
 
@@ -39,6 +41,7 @@ class Audit(Report):
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = super().get_parser(prog_name)
         wait = f"{POLLS_BETWEEN_SNAPSHOTS} of the agent's polling intervals"
+        wait += ", or longer if a full host's rules differ"
         snapshots.add_options(parser, getattr(self.app, "arguments", ()), wait)
         _add_options(parser)
         return parser
@@ -89,13 +92,16 @@ class Audit(Report):
 
     def _audit_dumps(self) -> None:
         notes, failure = [], None
+        seen: set[str] = set()
         for host, survey in self._snapshots.of_dumps():
             if isinstance(survey, Failure):
                 failure = survey
                 self._tally.add_doubtful(host)
                 notes.append((host, logging.ERROR, str(survey)))
                 continue
+            self._snapshots.surveyor.compare_firewalls(survey)
             found = self._snapshots.surveyor.findings(survey)
+            seen.update([survey.answer.host] if survey.answer else [])
             self._list(host, found)
             self._count(host, survey, found)
             notes += [(host, *note) for note in _notes(survey, found)]
@@ -111,19 +117,52 @@ class Audit(Report):
                 " may be listed."
             )
             self._notes.append((logging.INFO, once))
+        # Of a folder of hosts, all but one may be missing.
+        only = self._tally.hosts[0][0]
+        if several or any(Path(path, only).is_dir() for path in self._args.dumps):
+            self._name_missing_hosts(seen)
         if several:
             self._notes.append((logging.INFO, self._tally.summary()))
 
+    def _name_missing_hosts(self, seen: set[str]) -> None:
+        """`seen` has the cloud's names of the hosts that it could be asked about."""
+        cloud = self._snapshots.surveyor.cloud
+        if not cloud:
+            note = "Not checked: whether hosts are missing. Give --os-cloud."
+            self._notes.append((logging.WARNING, note))
+            return
+        try:
+            hosts = cloud.hosts()
+        except Failure as failure:
+            note = f"Not checked: whether hosts are missing. {failure}"
+            self._notes.append((logging.WARNING, note))
+            return
+        # A host that could not be read is known only by the name of its folder.
+        folders = {name for name, _status in self._tally.hosts}
+        missing = self._tally.missing = [
+            name if is_alive else f"{name} (its agent is dead)"
+            for name, is_alive in sorted(hosts.items())
+            if name not in seen and folders.isdisjoint({name, name.partition(".")[0]})
+        ]
+        if missing:
+            note = f"Hosts of the cloud that have no dump: {', '.join(missing)}."
+            self._notes.append((logging.WARNING, note))
+
+    def _survey(self, switch: Switch) -> Survey:
+        survey = self._snapshots.of(switch)
+        self._snapshots.surveyor.compare_firewalls(survey)
+        return survey
+
     def _audit_this_host(self) -> None:
         switch, surveyor = self._snapshots.switch(), self._snapshots.surveyor
-        survey = self._snapshots.of(switch)
+        survey = self._survey(switch)
         first_seen = time.monotonic()
         if survey:
             wait = self._args.wait
             if wait is None:
-                wait = POLLS_BETWEEN_SNAPSHOTS * max(switch.polling_interval, 1)
+                wait = self._snapshots.default_wait(switch, survey)
             self._snapshots.pause(wait)
-            survey = self._snapshots.of(switch).also_in(survey)
+            survey = self._survey(switch).also_in(survey)
         remaining = found = surveyor.findings(survey)
         self._notes += _notes(survey, found)
         if self._args.fix:
@@ -139,7 +178,7 @@ class Audit(Report):
             self._tally.removed = fixer.removed
             fixer.remove(plan, survey)
             if plan:
-                survey = self._snapshots.of(switch).also_in(survey)
+                survey = self._survey(switch).also_in(survey)
                 remaining = surveyor.findings(survey)
                 self._notes += _doubts(survey)
                 self._notes.append((logging.INFO, f"Findings left: {len(remaining)}."))

@@ -8,6 +8,7 @@ import logging
 import time
 from typing import TYPE_CHECKING, Any, Iterator, NamedTuple, Sequence
 
+from neutron_ovs_fix.commands.audit.faults import firewalls
 from neutron_ovs_fix.commands.audit.faults.survey import Survey, Surveyor
 from neutron_ovs_fix.commands.audit.read import cloud, saved
 from neutron_ovs_fix.commands.output import arguments
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 LOG = logging.getLogger(__name__)
 
+POLLS_BETWEEN_SNAPSHOTS = 5
+#: For a new rule, stock writes the whole filter of each port again, at about this rate.
+_FILTERS_A_SECOND = 3
 #: Objects made between two searches for garbage. With Python's default, a quarter of
 #: the time goes into searching a host's flows, none of which is garbage.
 _GARBAGE_THRESHOLD = 100_000
@@ -68,6 +72,13 @@ class Snapshots:
 
     def of(self, switch: Switch) -> Survey:
         return self.surveyor.survey(switch.take_snapshot(), switch.host)
+
+    def default_wait(self, switch: Switch, survey: Survey) -> int:
+        """Time for an agent to notice a change and to act on it."""
+        wait = POLLS_BETWEEN_SNAPSHOTS * max(switch.polling_interval, 1)
+        if any(problem.kind in firewalls.KINDS for problem in survey.problems):
+            return max(wait, len(survey.wiring.wired) // _FILTERS_A_SECOND)
+        return wait
 
     def pause(self, seconds: int) -> None:
         LOG.debug("Next snapshot in %d s", seconds)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import enum
 import shlex
-from typing import Iterator, NamedTuple
+from typing import Iterator, NamedTuple, Sequence
 
-from neutron_ovs_fix.commands.audit.faults import bindings, findings, health
+from neutron_ovs_fix.commands.audit.faults import bindings, findings, firewalls, health
 from neutron_ovs_fix.commands.audit.faults.problems import (
     RESTART,
     REWIRE,
@@ -77,7 +77,10 @@ class Checks:
         self._survey, self._target = survey, target
         self._snapshot, self._wiring = survey.snapshot, survey.wiring
 
-    def run(self) -> dict[str, Conclusion]:
+    def run(
+        self, unchecked: Sequence[NotChecked] | None = None
+    ) -> dict[str, Conclusion]:
+        """`unchecked` is what Surveyor.compare_firewalls() has returned."""
         conclusions = {
             "status": self._status(),
             "binding": self._binding(),
@@ -96,6 +99,7 @@ class Checks:
             else:
                 conclusions[name] = check(self._target.rows[0])
                 is_blocked = conclusions[name].result is Result.FAILED
+        conclusions["rules"] = self._rules(conclusions["filter"], unchecked)
         return conclusions
 
     # The cloud
@@ -241,13 +245,8 @@ class Checks:
         if isinstance(outcome, Problem):
             return _of(outcome)
         for flow in self._flows_that_drop(row):
-            match = shlex.quote(f"table={flow.table},{flow.match}")
-            bridge = shlex.quote(self._snapshot.integration_bridge)
-            return _failed(
-                f"This flow drops its traffic: {flow}",
-                f"find out who added it, then: ovs-ofctl --strict del-flows {bridge}"
-                f" {match}",
-            )
+            cure = firewalls.removal(self._snapshot.integration_bridge, flow)
+            return _failed(f"This flow drops its traffic: {flow}", cure)
         for stale in survey.leftovers.flows:
             if row.name in (victim.name for victim in stale.victims):
                 harm = " ".join(findings.harm_of(stale))
@@ -259,7 +258,7 @@ class Checks:
                 return _failed(f"A leftover flow is in its way. {harm}", cure)
         if survey.answer and row.name in survey.answer.of_rows:
             outcome = bindings.of_settings(row, self._wiring, survey.answer) or outcome
-        return _of(outcome) if outcome else self._rules(row)
+        return _of(outcome) if outcome else self._contents(row)
 
     def _flows_that_drop(self, row: Interface) -> Iterator[DumpedFlow]:
         """Those that drop whatever it sends, or whatever is sent to it."""
@@ -278,7 +277,7 @@ class Checks:
             if fields <= own and (is_foreign or flow.table in _BEFORE_THE_FILTER):
                 yield flow
 
-    def _rules(self, row: Interface) -> Conclusion:
+    def _contents(self, row: Interface) -> Conclusion:
         steps, port = self._wiring.flows_at(row).steps, self._target.port
         if not steps & step.FILTERED:
             return _ok("It has no port security, and passes unfiltered.")
@@ -308,6 +307,23 @@ class Checks:
         if not steps & step.EGRESS_RULE:
             return _ok("Its filter is in place, but no rule lets anything out.")
         return _ok("Its filter is in place, with rules for both directions.")
+
+    def _rules(
+        self, of_filter: Conclusion, unchecked: Sequence[NotChecked] | None
+    ) -> Conclusion:
+        wrong = [p for p in self._survey.problems if p.kind in firewalls.KINDS]
+        if wrong:
+            details, cures = zip(*((p.detail, p.cure) for p in wrong))
+            return _failed(" ".join(details), "; ".join(dict.fromkeys(cures)))
+        if unchecked:
+            return _of(unchecked[0])
+        if unchecked is not None:
+            return _ok("Its flows pass what the API allows, and nothing else.")
+        if not self._survey.answer:
+            return _skipped(self._why_no_port())
+        if of_filter.result is not Result.OK:
+            return _skipped("It depends on a check above.")
+        return _skipped("It has no filter that could be compared with the API.")
 
     def _network(self, row: Interface) -> Conclusion:
         checks, segment = self._survey.health, row.place.segment

@@ -7,6 +7,7 @@ import logging
 from typing import Any, Iterator, NamedTuple, Sequence
 
 from neutron_ovs_fix.commands.audit import snapshots
+from neutron_ovs_fix.commands.audit.faults import firewalls
 from neutron_ovs_fix.commands.audit.faults.survey import Survey
 from neutron_ovs_fix.commands.audit.report.tally import run_gauges
 from neutron_ovs_fix.commands.diagnose import checks
@@ -20,7 +21,7 @@ LOG = logging.getLogger(__name__)
 
 COLUMNS = ("Check", "Result", "Detail", "Cure")
 _NO_CAUSE = "No check that was made has failed."
-_WHAT_ELSE = "look at the security groups' rules, inside the guest, and at the far end"
+_WHAT_ELSE = "try one packet with `neutron-ovs-fix trace`, and look inside the guest"
 
 
 class Diagnosis(NamedTuple):
@@ -49,7 +50,9 @@ class Diagnose(Report):
             " its address",
         )
         snapshots.add_options(
-            parser, getattr(self.app, "arguments", ()), "take only one"
+            parser,
+            getattr(self.app, "arguments", ()),
+            "take only one, unless a rule differs",
         )
         parser.add_argument(
             "--long", action="store_true", help="also list the flows of the port"
@@ -97,9 +100,13 @@ class Diagnose(Report):
 
     def _here(self) -> Diagnosis:
         switch = self._snapshots.switch()
-        found = self._diagnose(switch.host, self._snapshots.of(switch))
-        if found.status is Status.FOUND and self._args.wait:
-            self._snapshots.pause(self._args.wait)
+        survey = self._snapshots.of(switch)
+        found, wait = self._diagnose(switch.host, survey), self._args.wait
+        if wait is None and any(p.kind in firewalls.KINDS for p in survey.problems):
+            # The agent may be about to apply a rule that has just been changed.
+            wait = self._snapshots.default_wait(switch, survey)
+        if found.status is Status.FOUND and wait:
+            self._snapshots.pause(wait)
             return self._diagnose(switch.host, self._snapshots.of(switch))
         return found
 
@@ -120,7 +127,9 @@ class Diagnose(Report):
         )
         if not (has_a_row or target.port or self._query.has_left_flows(survey)):
             return Diagnosis(host, False, Status.UNKNOWN, [], doubts)
-        conclusions = checks.Checks(survey, target).run()
+        names = [row.name for row in target.rows[:1]]
+        unchecked = self._snapshots.surveyor.compare_firewalls(survey, names)
+        conclusions = checks.Checks(survey, target).run(unchecked)
         rows: list[tuple[str, ...]] = [
             (name, result.value, detail, cure)
             for name, (result, detail, cure) in conclusions.items()

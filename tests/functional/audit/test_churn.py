@@ -1,4 +1,4 @@
-"""`audit --fix`, run again and again while guests come and go."""
+"""`audit` and its `--fix`, run again and again while guests come and go."""
 
 import collections
 import concurrent.futures
@@ -19,6 +19,8 @@ WITHOUT = (
     *("ovs_vswitchd_restarted", "ovsdb_server_restarted"),
     *("server_silent", "rabbitmq_down", "agent_stopped"),
 )
+#: The steps leave rows without a device, and rows of ports that they have deleted.
+LEFT_BY_STEPS = ("stuck_row", "deleted_port")
 
 
 def live_guests(switch):
@@ -95,3 +97,31 @@ def test_no_live_guest_loses_a_packet(cloud, agent):
             run.host.start("stock").agent.settle()
             fix(run.host, cloud=True)
         expect_silent_audit(run.host, cloud=True)
+
+
+def test_a_healthy_host_has_no_finding_throughout(cloud):
+    """Steps change rules, members, pairs and port security while the audits run."""
+    counts, found, stop = collections.Counter(), [], threading.Event()
+
+    def repeat(host):
+        while not stop.is_set():
+            audited = audit(host, "--long", cloud=True)
+            assert audited.status in (0, 1), audited.stderr
+            assert "groups" not in audited.stderr
+            counts.update(["runs", *(row["Kind"] for row in audited.rows)])
+            found.extend(
+                row for row in audited.rows if row["Kind"] not in LEFT_BY_STEPS
+            )
+
+    with churn(
+        cloud, "fix", seed=443
+    ) as run, concurrent.futures.ThreadPoolExecutor() as threads:
+        repeating = threads.submit(repeat, run.host)
+        try:
+            result = run.run(300, ROUND_LENGTH, 2, (*WITHOUT, "flows_and_tags_changed"))
+        finally:
+            stop.set()
+        repeating.result()
+        print(counts, result)
+        assert counts["runs"] > 10
+        assert found == []

@@ -295,6 +295,7 @@ def test_a_healthy_port_by_each_of_its_names(stock, peers, cloud_is_asked):
         results = [row["Result"] for row in found.rows]
         assert results == ["ok" if cloud_is_asked else "not checked"] * 2 + [
             *["ok"] * 5,
+            "ok" if cloud_is_asked else "not checked",
             "none",
         ]
         assert guest.name in found.rows[2]["Detail"]

@@ -13,7 +13,7 @@ from neutron_ovs_fix.commands.audit.model.snapshot import Interface
 from neutron_ovs_fix.commands.audit.read.cloud import CloudPort
 
 #: What every port may send from.
-_NOT_ITS_OWN = ("0.0.0.0", "::", "fe80:")
+NOT_ITS_OWN = ("0.0.0.0", "::", "fe80:")
 
 
 @dataclasses.dataclass
@@ -49,7 +49,7 @@ class Finding:
     def addresses(self) -> list[str]:
         found = set(filter(None, {stale.claim.address for stale in self.flows}))
         found.update(self.port.addresses if self.port else ())
-        return sorted(ip for ip in found if not ip.startswith(_NOT_ITS_OWN))
+        return sorted(ip for ip in found if not ip.startswith(NOT_ITS_OWN))
 
     @property
     def ports(self) -> list[str]:

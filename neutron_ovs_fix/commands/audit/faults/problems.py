@@ -34,10 +34,19 @@ class Problem(NamedTuple):
     detail: str
     cure: str
     interface: Interface | None = None
+    #: What tells it from the subject's other problems of this kind.
+    about: Hashable = None
+    #: What it rests on. Two snapshots must have some of that in common.
+    evidence: frozenset[Hashable] = frozenset([None])
 
     @property
     def identity(self) -> Hashable:
-        return self.kind, self.subject, self.interface and self.interface.ofport
+        return (
+            self.kind,
+            self.subject,
+            self.interface and self.interface.ofport,
+            self.about,
+        )
 
 
 def of_row(

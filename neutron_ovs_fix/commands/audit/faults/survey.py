@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from typing import Iterator
+from typing import Container, Iterator
 
 from neutron_ovs_fix.commands.audit.faults import (
     bindings,
     findings,
+    firewalls,
     health,
     trunks,
     tunnels,
 )
 from neutron_ovs_fix.commands.audit.faults.judge import Leftovers, judge
-from neutron_ovs_fix.commands.audit.faults.problems import Problem
+from neutron_ovs_fix.commands.audit.faults.problems import NotChecked, Problem
 from neutron_ovs_fix.commands.audit.model.snapshot import Snapshot
 from neutron_ovs_fix.commands.audit.model.wiring import Wiring
 from neutron_ovs_fix.commands.audit.read.cloud import (
@@ -33,7 +34,7 @@ from neutron_ovs_fix.commands.output.status import Failure
 KINDS = (
     *("lost_flows", "no_filter", "no_forwarding", "wrong_tag", "dead_vlan"),
     *("deleted_port", "unbound_port", "failed_binding", "missing_row"),
-    *("empty_trunk", "stale_tunnel"),
+    *("empty_trunk", "stale_tunnel", *firewalls.KINDS),
 )
 #: Begins the note that says why the cloud's answer is missing.
 NO_BINDINGS = "Not checked: the ports' bindings. "
@@ -54,11 +55,15 @@ class Survey:
         return bool(self.leftovers or self.problems)
 
     def also_in(self, earlier: Survey) -> Survey:
-        seen = {problem.identity for problem in earlier.problems}
+        seen = {(p.identity, each) for p in earlier.problems for each in p.evidence}
         return dataclasses.replace(
             self,
             leftovers=self.leftovers.also_in(earlier.leftovers),
-            problems=[problem for problem in self.problems if problem.identity in seen],
+            problems=[
+                problem
+                for problem in self.problems
+                if any((problem.identity, each) in seen for each in problem.evidence)
+            ],
         )
 
 
@@ -80,6 +85,8 @@ def survey(snapshot: Snapshot, answer: Answer | None = None) -> Survey:
             answer and outcome.kind == "dead_vlan" and outcome.subject in answer.of_rows
         ):
             problems.append(outcome)
+    if wiring.has_firewall and not answer:
+        reasons[firewalls.NO_CLOUD.reason] += 1
     if not leftovers.knows_vlans:
         reasons["local VLANs. Add `ovs-vsctl list Port`"] += 1
     if not snapshot.has_all_ports:
@@ -112,6 +119,34 @@ class Surveyor:
             except Failure as failure:
                 snapshot.damage.append(f"Not checked: the tunnels. {failure}")
         return found
+
+    def compare_firewalls(
+        self, found: Survey, only: Container[str] | None = None
+    ) -> list[NotChecked] | None:
+        """Add the differences of each row from the API, or `only` of those so named.
+
+        Returns what was left unchecked, or None if no row was compared.
+        """
+        if not (self.cloud and found.answer):
+            return None
+        rows = firewalls.comparable(found.wiring, found.health, found.answer)
+        chosen = [row for row in rows if only is None or row.name in only]
+        if not chosen:
+            return None
+        check = firewalls.Firewalls(
+            found.snapshot, found.wiring, self.cloud, found.answer
+        )
+        try:
+            outcomes = list(check.outcomes(chosen))
+        except Failure as failure:
+            found.snapshot.damage.append(f"Not checked: security groups. {failure}")
+            return None
+        found.problems += [each for each in outcomes if isinstance(each, Problem)]
+        unchecked = list(
+            dict.fromkeys(each for each in outcomes if isinstance(each, NotChecked))
+        )
+        found.gaps += [f"Not checked: {each.reason}." for each in unchecked]
+        return unchecked
 
     def findings(self, found: Survey) -> list[findings.Finding]:
         return findings.group(found.leftovers, found.problems, dict(self._ports(found)))

@@ -176,6 +176,8 @@ class Snapshot:
     is_live: bool = False
     #: The agent is set to use the openvswitch firewall. If None, the flows must tell.
     has_firewall: bool | None = None
+    #: Of saved text: when its flows were written to a file, in seconds of the epoch.
+    saved_at: float | None = None
 
 
 def start_of_id(name: str) -> str | None:

@@ -28,6 +28,7 @@ MAC_CHECKED, MAC_PASSES = 65536, 131072
 _FIRST_RULE_PRIORITY, _SEND_IP_PRIORITY = 70, 65
 _DROP_PRIORITY, _MAC_CHECK_PRIORITY = 2, 9
 _FLOOD = 22
+_TO_THE_TUNNELS = "patch-tun"
 _NEXT_TABLE = re.compile(r"(?:resubmit\(,|goto_table:)(\d{1,3})\)?$")
 _TUNNEL_ID = re.compile(r"tun_id=(0x[0-9a-f]+|0)\b")
 
@@ -126,6 +127,14 @@ class Wiring:
             return port_flows.vlan
         vlans = port_flows.vlans.get(interface.mac, set())
         return min(vlans) if len(vlans) == 1 else None
+
+    def uplink(self, vlan: int) -> tuple[int | None, int | None]:
+        """The ofport and the tag with which other hosts' packets come to br-int."""
+        for way in self.ways_in.get(vlan, ()):
+            port = self.number(way.flow.in_port or "")
+            if way.bridge.role is Role.INTEGRATION and isinstance(port, int):
+                return port, way.flow.vlan
+        return self._numbers.get(_TO_THE_TUNNELS), vlan
 
     def is_wired(self, interface: Interface) -> bool:
         """Its ofport has flows that were written for it, not for an earlier port."""

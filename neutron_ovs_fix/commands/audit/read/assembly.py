@@ -46,6 +46,7 @@ def assemble(found: Dumps, is_a_report: bool = False) -> Snapshot:
     name = _integration_bridge(bridges, interfaces)
     result = Snapshot(name, bridges, interfaces, snapshot.qos_rows(found.tables))
     result.damage += [f"Not read: {line}" for line in found.damage]
+    result.saved_at = min(found.written, default=None)
     result.has_all_flows = not found.lacks_flows
     result.has_all_ports = not found.lacks_ports
     if not any(bridge.role is Role.INTEGRATION for bridge in bridges):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import datetime
 import functools
 import os
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
@@ -37,8 +38,31 @@ _FIELDS = (
     *("id", "mac_address", "fixed_ips", "allowed_address_pairs", "status"),
     *("admin_state_up", "device_owner", "device_id", "project_id", "tenant_id"),
     *("port_security_enabled", "binding:host_id", "binding:vif_type"),
-    "binding:profile",
+    *(
+        "binding:profile",
+        "network_id",
+        "security_groups",
+        "revision_number",
+        "updated_at",
+    ),
 )
+
+
+class Revision(NamedTuple):
+    """The state of a port or a group, as far as the API numbers and dates it."""
+
+    id: str = ""
+    number: int = 0
+    #: In seconds of the epoch.
+    time: float = 0
+
+    @classmethod
+    def parse(cls, item: Mapping[str, Any]) -> Revision:
+        text = (item.get("updated_at") or "1970-01-01").rstrip("Z")
+        time = datetime.datetime.fromisoformat(text).replace(
+            tzinfo=datetime.timezone.utc
+        )
+        return cls(item["id"], item.get("revision_number") or 0, time.timestamp())
 
 
 class CloudPort(NamedTuple):
@@ -55,6 +79,12 @@ class CloudPort(NamedTuple):
     host: str
     vif_type: str
     migrating_to: str
+    network: str = ""
+    #: The IDs of its security groups. None if the API has none at all.
+    groups: tuple[str, ...] | None = None
+    #: Each MAC with an address or a prefix that it may send from, its own first.
+    sources: tuple[tuple[str, str], ...] = ()
+    revision: Revision = Revision()
 
     @property
     def is_on_many_hosts(self) -> bool:
@@ -69,11 +99,14 @@ class CloudPort(NamedTuple):
     def parse(cls, port: Mapping[str, Any]) -> CloudPort:
         owner = port["device_owner"] or ""
         pairs = port.get("allowed_address_pairs") or ()
+        mac, groups = addresses.mac(port["mac_address"]), port.get("security_groups")
+        own = tuple(addresses.ip(fixed["ip_address"]) for fixed in port["fixed_ips"])
+        others = [(addresses.mac(p["mac_address"]), p["ip_address"]) for p in pairs]
         return cls(
             port["id"],
-            addresses.mac(port["mac_address"]),
-            tuple(addresses.ip(fixed["ip_address"]) for fixed in port["fixed_ips"]),
-            frozenset(addresses.mac(pair["mac_address"]) for pair in pairs),
+            mac,
+            own,
+            frozenset(pair_mac for pair_mac, _prefix in others),
             port["status"],
             port["admin_state_up"],
             # Neutron never filters a port of its own, such as a router's.
@@ -85,6 +118,10 @@ class CloudPort(NamedTuple):
             port.get("binding:host_id") or "",
             port.get("binding:vif_type") or "",
             (port.get("binding:profile") or {}).get("migrating_to") or "",
+            port.get("network_id", ""),
+            None if groups is None else tuple(sorted(groups)),
+            (*((mac, address) for address in own), *others),
+            Revision.parse(port),
         )
 
 
@@ -205,11 +242,20 @@ class Cloud:
 
     def ports(self, field: str, values: Sequence[str]) -> Iterator[CloudPort]:
         """The ports whose field has one of the values."""
+        return map(CloudPort.parse, self.having("/ports", field, values, _FIELDS))
+
+    def having(
+        self, path: str, field: str, values: Sequence[str], fields: Sequence[str] = ()
+    ) -> Iterator[Any]:
+        """The items whose field has one of the values. By default, all fields."""
         for start in range(0, len(values), _VALUES_PER_REQUEST):
             query = {field: values[start : start + _VALUES_PER_REQUEST]}
-            yield from map(
-                CloudPort.parse, self._list("/ports", fields=_FIELDS, **query)
-            )
+            yield from self._list(path, fields=fields, **query)
+
+    def hosts(self) -> dict[str, bool]:
+        """Those with an Open vSwitch agent, and whether that is alive."""
+        agents = self._list("/agents", agent_type=_AGENT_TYPE)
+        return {agent["host"]: bool(agent["alive"]) for agent in agents}
 
     def _agents(self, host: str) -> Iterator[Mapping[str, Any]]:
         return self._list("/agents", host=host, agent_type=_AGENT_TYPE)

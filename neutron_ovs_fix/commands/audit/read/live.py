@@ -1,4 +1,4 @@
-"""This host's switch, through the two programs that rootwrap allows."""
+"""This host's switch, through Open vSwitch's own programs."""
 
 from __future__ import annotations
 
@@ -119,6 +119,15 @@ class Switch:
         """Delete each flow that has exactly one of these matches."""
         with self._ofctl("--strict", "del-flows", bridge, "-", text="\n".join(matches)):
             pass
+
+    def ask(self, *arguments: str) -> str:
+        """What ovs-vswitchd answers to ovs-appctl, which rootwrap does not allow."""
+        try:
+            with self._run("ovs-appctl", arguments, self._as_root) as output:
+                return output.read().decode(errors="replace")
+        except Failure as failure:
+            advice = " Run this as root." if os.geteuid() else ""
+            raise Failure(f"{failure}{advice}") from failure
 
     def transact(self, operations: Sequence[Any]) -> list[Any]:
         """The results of one OVSDB transaction. One that has failed has an `error`."""

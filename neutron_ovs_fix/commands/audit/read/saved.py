@@ -113,6 +113,9 @@ def _read_files(group: Group, are_named: bool) -> Iterator[tuple[File, dumps.Dum
             found.damage.insert(0, f"{file.name} is truncated: sos kept only its end")
             found.lacks_flows |= bool(found.sections)
             found.lacks_ports |= not found.sections
+        for part in (found, *found.hosts.values()):
+            if part.sections and file.written:
+                part.written.add(file.written)
         if flows and found.sections:
             dumped.add(flows[1])
         if are_named or not found.is_empty or found.hosts:

@@ -60,6 +60,8 @@ class File(NamedTuple):
     name: str
     size: int
     open: Callable[[], ContextManager[Any]]
+    #: When it was last written, in seconds of the epoch. A pipe has no such time.
+    written: float | None = None
 
     @property
     def base(self) -> str:
@@ -95,8 +97,10 @@ def single_file(path: str) -> File:
         return File("(standard input)", 0, stdin)
     if os.path.realpath(path).endswith(TAILED):
         path = os.path.realpath(path)
-    size = os.path.getsize(path) if os.path.isfile(path) else 0
-    return File(path, size, functools.partial(open, path, "rb"))
+    opener = functools.partial(open, path, "rb")
+    if not os.path.isfile(path):
+        return File(path, 0, opener)
+    return File(path, os.path.getsize(path), opener, os.path.getmtime(path))
 
 
 def groups(path: str) -> Iterator[Group]:
@@ -172,7 +176,8 @@ class _Archive:
             if member.isfile():
                 path = PurePosixPath(member.name)
                 opener = functools.partial(self._open, member)
-                self.files.append((path, File(f"{name}/{path}", member.size, opener)))
+                file = File(f"{name}/{path}", member.size, opener, member.mtime)
+                self.files.append((path, file))
 
     def _open(self, member: tarfile.TarInfo) -> Any:
         self._rewinds += member.offset < self._position

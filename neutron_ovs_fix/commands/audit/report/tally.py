@@ -23,6 +23,8 @@ class Tally:
         self.hosts: list[tuple[str, Status]] = []
         #: What --fix has removed, by kind. None without --fix.
         self.removed: Mapping[str, int] | None = None
+        #: The cloud's hosts that are not among them. None if it was not asked.
+        self.missing: list[str] | None = None
         self._flows = self._victims = 0
         self._kinds: collections.Counter[str] = collections.Counter()
         self._severities: collections.Counter[str] = collections.Counter()
@@ -49,7 +51,7 @@ class Tally:
         return (
             f"Hosts: {len(self.hosts)}. Clean: {count[Status.CLEAN]}. With findings:"
             f" {count[Status.FOUND]}. Could not tell: {count[Status.UNKNOWN]}."
-        )
+        ) + (f" Missing: {len(self.missing)}." if self.missing else "")
 
     def gauges(self) -> list[Gauge]:
         """Empty if no host has a result. A 0 would say that all is well."""
@@ -83,6 +85,9 @@ class Tally:
             found.append(
                 _by("kind", [*self.removed], self.removed, "audit_removed", about)
             )
+        if self.missing is not None:
+            about = "Hosts of the cloud that have no dump."
+            found.append(Gauge("audit_hosts_missing", about, {(): len(self.missing)}))
         if len(self.hosts) > 1:
             # Of two hosts with one name, the worse comes last and counts.
             worst = dict(sorted(self.hosts))

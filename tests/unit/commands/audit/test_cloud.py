@@ -35,7 +35,11 @@ class Api(Cloud):
             "port_security_enabled": False,
             "binding:host_id": host,
             "binding:vif_type": "ovs",
-            "allowed_address_pairs": [{"mac_address": pair}] if pair else [],
+            "allowed_address_pairs": [
+                {"mac_address": pair, "ip_address": "198.18.200.1"}
+            ]
+            if pair
+            else [],
         }
 
     def _list(self, path, fields=(), **query):

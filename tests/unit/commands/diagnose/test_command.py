@@ -53,7 +53,17 @@ def diagnose(*arguments):
 )
 def test_each_name_of_a_port_ends_with_the_cause_and_its_cure(name):
     status, rows, _ = diagnose(name, LEAKING)
-    order = ["status", "binding", "row", "ofport", "tag", "filter", "network", "cause"]
+    order = [
+        "status",
+        "binding",
+        "row",
+        "ofport",
+        "tag",
+        "filter",
+        "network",
+        "rules",
+        "cause",
+    ]
     assert (status, [row["Check"] for row in rows]) == (1, order)
     assert rows[-1]["Detail"].startswith(f"{STUCK['name']} has no device")
     assert "start its server" in rows[-1]["Cure"]

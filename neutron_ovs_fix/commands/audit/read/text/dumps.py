@@ -63,6 +63,8 @@ class Dumps:
         #: The output that a remote shell or a prompt has marked with a host's name.
         self.hosts: dict[str, Dumps] = {}
         self.size = self.length = 0
+        #: When the files with flows were last written.
+        self.written: set[float] = set()
 
     @property
     def has_ports(self) -> bool:
@@ -93,6 +95,7 @@ class Dumps:
         if self.size > MAX_BYTES or self.length > MAX_LINES:
             raise too_large()
         self.sections += other.sections
+        self.written |= other.written
         self.excerpts |= other.excerpts
         for table, rows in other.tables.items():
             self.tables[table] += rows

@@ -1,0 +1,186 @@
+"""`trace` on two real hosts, one of each agent, beside real connections."""
+
+import shlex
+import sys
+
+import pytest
+
+from tests.functional.audit.test_healthy import plug_trunk
+from tests.sandbox.audit import trace
+from tests.sandbox.processes import run, wait_for
+
+HTTPS = ("--protocol", "tcp", "--port", "443")
+OUTSIDE = "203.0.113.9"
+#: Nothing listens, so a refusal shows that the packet has arrived.
+CONNECT = """
+import socket, sys
+try: socket.create_connection((sys.argv[1], 443), 2)
+except ConnectionRefusedError: print("arrived")
+except OSError: pass
+"""
+
+
+def arrives(source, target):
+    inside = "ip", "netns", "exec", source.namespace
+    return "arrived" in run(*inside, sys.executable, "-Sc", CONNECT, target.address)
+
+
+def results(traced):
+    print(*traced.rows.values(), traced.stderr, sep="\n")
+    return {step: row["Result"] for step, row in traced.rows.items() if row["Result"]}
+
+
+@pytest.fixture(scope="module")
+def ours(cloud):
+    host = cloud.host().start("fix")
+    yield host
+    host.stop()
+
+
+def follow(cure, host):
+    """Make the rule that a trace has asked for, as the `openstack` command would."""
+    *words, group = shlex.split(cure.partition(";")[0])
+    assert words[:6] == [
+        "openstack",
+        "security",
+        "group",
+        "rule",
+        "create",
+        "--ingress",
+    ]
+    given = dict(zip(words[6::2], words[7::2]))
+    return host.api.add_rule(
+        group,
+        ethertype=given["--ethertype"],
+        protocol=given["--protocol"],
+        port_range_min=given["--dst-port"],
+        port_range_max=given["--dst-port"],
+        remote_ip_prefix=given["--remote-ip"],
+    )
+
+
+def test_one_command_names_the_rule_that_is_needed_and_then_that_rule(ours):
+    network = ours.api.network()
+    a = ours.boot(network)
+    b = ours.boot(network, security_groups=[ours.api.security_group()])
+    traced = trace(ours, a.id, b.id, *HTTPS)
+    assert (traced.status, arrives(a, b)) == (1, False)
+    assert results(traced) == {
+        **dict.fromkeys(("egress", "network"), "passed"),
+        **dict.fromkeys(("ingress", "verdict"), "dropped"),
+        "api": "agrees",
+    }
+    alone = trace(ours, a.name, b.address, *HTTPS, cloud=False)
+    assert (alone.status, results(alone)["api"]) == (1, "not checked")
+    assert f"{a.address}/32 GROUP" in alone.rows["verdict"]["Cure"]
+
+    rule = follow(traced.rows["verdict"]["Cure"], ours)
+    wait_for(lambda: arrives(a, b), "the new rule")
+    for ends in ((a.id[:8], b.mac), (a.address, b.name)):
+        traced = trace(ours, *ends, "--port=443")
+        assert (traced.status, results(traced)["verdict"]) == (0, "delivered")
+        assert traced.rows["ingress"]["Rule"] == rule
+    alone = trace(ours, a.name, b.name, *HTTPS, cloud=False)
+    assert (alone.status, results(alone)["verdict"]) == (0, "delivered")
+    assert "tp_dst=443" in alone.rows["ingress"]["Detail"]
+
+    assert trace(ours, OUTSIDE, b.id, *HTTPS).status == 1
+    assert trace(ours, OUTSIDE, b.id).status == 0
+    assert results(trace(ours, b.id, OUTSIDE, *HTTPS))["verdict"] == "sent"
+
+
+@pytest.mark.parametrize("kind", ["vxlan", "vlan"])
+def test_each_host_does_its_half(stock, ours, kind):
+    network = ours.api.network(kind)
+    a = stock.host.boot(network)
+    b = ours.boot(network, security_groups=[ours.api.security_group()])
+    wait_for(lambda: a.reaches(b), "the hosts to reach each other")
+    traced = trace(a.host, a.id, b.id, *HTTPS)
+    assert (traced.status, results(traced)["egress"], arrives(a, b)) == (
+        1,
+        "passed",
+        False,
+    )
+
+    rule = follow(traced.rows["verdict"]["Cure"], ours)
+    wait_for(lambda: arrives(a, b), "the new rule")
+    traced = trace(a.host, a.id, b.id, *HTTPS)
+    assert (traced.status, results(traced)["verdict"]) == (0, "sent")
+    way = "the tunnel to 198.51.100." if kind == "vxlan" else "physnet"
+    assert way in traced.rows["network"]["Detail"]
+    assert "half" in traced.rows["verdict"]["Detail"]
+    where, _, command = traced.rows["verdict"]["Cure"].partition(": ")
+    assert where == f"run on {ours.name}"
+    words = [w for w in shlex.split(command)[2:] if not w.startswith("--config-file")]
+    there = trace(ours, *words)
+    assert (there.status, results(there)["verdict"]) == (0, "delivered")
+    assert there.rows["ingress"]["Rule"] == rule
+
+    bridge, match = ("br-tun", "table=2") if kind == "vxlan" else ("br-phys", "table=0")
+    flow = f"{match},priority=900,tcp"
+    a.host.switch.run("ovs-ofctl", "add-flow", bridge, f"{flow},actions=drop")
+    traced, has_arrived = trace(a.host, a.id, b.id, *HTTPS), arrives(a, b)
+    a.host.switch.run("ovs-ofctl", "--strict", "del-flows", bridge, flow)
+    assert (traced.status, results(traced)["network"], has_arrived) == (
+        1,
+        "dropped",
+        False,
+    )
+    assert f"{bridge}'s flow {match}, priority=900" in traced.rows["verdict"]["Detail"]
+
+
+def test_an_address_is_that_of_the_other_end_s_network(stock, ours):
+    fixed = {"fixed_ips": [{"ip_address": "198.18.7.7"}]}
+    network = ours.api.network()
+    a, b = ours.boot(network), stock.host.boot(network, **fixed)
+    ours.boot(ours.api.network(), **fixed)
+    for ends in ((a.id, b.address), (b.address, a.id)):
+        assert (
+            f"port {b.id} on {b.host.name}"
+            in trace(ours, *ends).rows["packet"]["Detail"]
+        )
+
+
+def test_a_trunk_a_port_without_security_and_a_stopped_guest(ours):
+    network = ours.api.network()
+    plain = ours.boot(network, port_security_enabled=False)
+    parent, child = plug_trunk(ours, network)
+    ours.api.update_port(child.id, security_groups=[ours.cloud.security_group])
+    ours.api.update_port(parent.id, security_groups=[ours.cloud.security_group])
+    wait_for(lambda: plain.reaches(parent), "the trunk's parent to answer")
+    for ends in ((plain, parent), (parent, plain), (plain, child)):
+        traced = trace(ours, *(end.id for end in ends))
+        assert (results(traced)["verdict"], traced.status) == ("delivered", 0)
+    assert (
+        trace(ours, plain.id, parent.id, *HTTPS).status,
+        arrives(plain, parent),
+    ) == (1, False)
+    plain.lose_device()
+    traced = trace(ours, parent.id, plain.id)
+    assert (traced.status, results(traced)["destination"]) == (1, "dropped")
+
+
+def test_it_does_not_vouch_for_iptables(new_host):
+    host = new_host({"securitygroup": {"firewall_driver": "iptables_hybrid"}})
+    network = host.start("stock").api.network()
+    a, b = host.boot(network), host.boot(network)
+    traced = trace(host, a.id, b.id)
+    assert (traced.status, results(traced)["verdict"]) == (2, "unknown")
+    traced = trace(host, a.id, b.id, *HTTPS)
+    assert (traced.status, results(traced)["ingress"]) == (1, "dropped")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["web-01", OUTSIDE], "not its server's name"),
+        ([OUTSIDE, "203.0.113.10"], "Neither"),
+        (["GUEST", "GUEST"], "the same port"),
+        (["GUEST", "2001:db8::1"], "only IPv4"),
+    ],
+)
+def test_it_says_why_it_cannot_tell(stock, words, cause):
+    guest = stock.witnesses[0]
+    traced = trace(guest.host, *(word.replace("GUEST", guest.id) for word in words))
+    assert (traced.status, traced.rows) == (2, {})
+    assert cause in traced.stderr
