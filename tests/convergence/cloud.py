@@ -66,6 +66,9 @@ class Cloud(server.Server):
         if message:
             self.cast("l2population", method, deliver)
 
+    def _on_tunnel_sync(self, **_arguments):
+        return {"tunnels": [{"host": h, "ip_address": a} for h, a in ENDPOINTS.items()]}
+
     def _far_ports(self):
         return {}
 

@@ -34,6 +34,7 @@ class NeutronAgent(Protocol):
     tun_br_ofports: dict[str, dict[str, int]]
     tunnel_types: list[str]
     get_tunnel_name: Callable[[str, str, str], str]
+    add_fdb_entries: Callable[..., None]
     cleanup_tunnel_port: Callable[..., None]
     setup_entry_for_arp_reply: Callable[..., None]
     tunnel_update: Callable[..., None]

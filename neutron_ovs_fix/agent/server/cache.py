@@ -18,7 +18,7 @@ from neutron_ovs_fix.agent.server.rpc import Rpc
 
 #: The seconds that each call waits, after an outage. oslo.messaging lets up to 30 pass
 #: between two of the server's tries to connect to the broker.
-_KNOCKS = 2, 3, 4, 5, 6, 10
+_KNOCKS = 2, 3, 4, 5, 6, 10, 30
 _OWNERS = "id", "network_id", "security_group_id"
 _NO_ID = "00000000-0000-0000-0000-000000000000"
 
@@ -156,10 +156,13 @@ class Cache:
         return self.call(ask, self._context, sorted(port_ids))
 
     def await_server(self) -> None:
-        """A call is lost if it is made before the server is back on the broker too."""
+        """A call is lost if it is made before the server is back on the broker too.
+
+        And each timeout of an ordinary call doubles that of all later ones, for good.
+        """
         query = {"resource_type": "Network", "filter_kwargs": {"id": [_NO_ID]}}
         for seconds in _KNOCKS:
-            with contextlib.suppress(*SILENCE):
+            with contextlib.suppress(*SILENCE if seconds != _KNOCKS[-1] else ()):
                 client = self._puller.client.prepare(timeout=seconds)
                 client.call(self._context, "bulk_pull", version="1.0", **query)
                 return
@@ -194,17 +197,18 @@ class Cache:
         objects go, since a lookup may be loading the others.
         """
         queries = self._cache._satisfied_server_queries
+        cached = self._cache._cache_by_type_and_id[kind]
+        size = len(queries) + len(cached)
         for query in queries.copy():
             # That one is asked at each push about an address group in the whole cloud.
             is_spared = query[-1][0] == "remote_address_group_id" and not is_due
             is_needed = any(ids.intersection(values) for _field, values in query[1:])
             if query[0] == kind and not (is_needed or is_spared):
                 queries.discard(query)
-        cached, size = self._cache._cache_by_type_and_id[kind], len(self.all(kind))
         for id_, each in unchanged.items():
             owners = [getattr(each, field, None) for field in _OWNERS]
             owners += getattr(each, "security_group_ids", ())
             if ids.isdisjoint(owners) and cached.get(id_) is each:
                 cached.pop(id_, None)
-        if kind == "Port" and len(cached) != size:
+        if kind == "Port" and len(queries) + len(cached) != size:
             self._members.forget()

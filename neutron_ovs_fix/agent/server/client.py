@@ -22,9 +22,8 @@ class LoopClient:
         self._details: Mapping[str, Details] = {}
         self._ups: dict[str, bool] = {}
         self._agent = agent
-        #: The hosts and the endpoints that the server has listed as having tunnels.
-        self.tunnel_hosts: set[str] = set()
-        self.tunnel_addresses: set[str] = set()
+        #: The address at which each host's tunnels end.
+        self.endpoints: dict[str, str] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._client, name)
@@ -70,14 +69,15 @@ class LoopClient:
         with self._rpc.deadline():
             return self._note(self._rpc.ask(self._client.tunnel_sync, *args))
 
-    def list_tunnels(self, kind: str) -> set[str]:
-        """Their endpoints. This waits for the server."""
+    def list_endpoints(self, kind: str) -> set[str]:
+        """This waits for the server."""
         agent = self._agent
         query = agent.context, agent.local_ip, kind, agent.conf.host
         listed = self._note(self._client.tunnel_sync(*query))["tunnels"]
         return {tunnel["ip_address"] for tunnel in listed}
 
     def _note(self, answer: Any) -> Any:
-        self.tunnel_hosts |= {tunnel.get("host") for tunnel in answer["tunnels"]}
-        self.tunnel_addresses |= {tunnel["ip_address"] for tunnel in answer["tunnels"]}
+        self.endpoints.update(
+            (t.get("host"), t["ip_address"]) for t in answer["tunnels"]
+        )
         return answer

@@ -33,10 +33,6 @@ class Reporter:
         if self._is_active(port_id) or self.queue.last_word(port_id):
             self.queue.down(port_id, again)
 
-    def refresh(self, port_id: str) -> None:
-        """This waits for the server, but not for a report that an outage has lost."""
-        self._send([Report(port_id, Status.UP, refresh=True)])
-
     def _is_active(self, port_id: str) -> bool:
         return getattr(self._cache.port(port_id), "status", None) == "ACTIVE"
 

@@ -7,7 +7,7 @@ check applies it and yields the difference.
 
 from __future__ import annotations
 
-import collections
+import contextlib
 import functools
 import math
 import random
@@ -18,9 +18,11 @@ from oslo_log import log as logging
 
 from neutron_ovs_fix.agent import jobs
 from neutron_ovs_fix.agent.neutron.process import Broker
-from neutron_ovs_fix.agent.sync import hosts, members, resources
+from neutron_ovs_fix.agent.ports.pacer import Budget
+from neutron_ovs_fix.agent.sync import entries, hosts, members, resources
 from neutron_ovs_fix.agent.sync.pruning import Pruner
-from neutron_ovs_fix.agent.sync.survey import Check, Difference, Survey, Watermark
+from neutron_ovs_fix.agent.sync.survey import Check, Difference, Memory, Survey
+from neutron_ovs_fix.agent.sync.watermark import Watermark
 from neutron_ovs_fix.agent.telemetry.repairs import Repairs
 from neutron_ovs_fix.agent.wiring.l2population import Entries
 from neutron_ovs_fix.agent.wiring.parts import Parts
@@ -38,7 +40,7 @@ REST = 10
 
 
 class Agreement:
-    def __init__(self, parts: Parts, entries: Entries, repairs: Repairs) -> None:
+    def __init__(self, parts: Parts, book: Entries, repairs: Repairs) -> None:
         self._parts, self._repairs, self._clock = parts, repairs, parts.jobs.clock
         self._interval = parts.agent.conf.ovs_fix.sync_interval
         self._checks: list[Callable[[Survey], Check]] = [
@@ -48,7 +50,8 @@ class Agreement:
             resources.networks,
             resources.trunks,
             resources.extensions,
-            functools.partial(hosts.entries, entries),
+            resources.neighbours,
+            functools.partial(entries.entries, book),
             hosts.tunnels,
             hosts.routers,
         ]
@@ -61,20 +64,22 @@ class Agreement:
         self._due = now + self._interval * self._dice.uniform(0.5, 1 + JITTER)
         self._urgent_at, self._queues = math.inf, Broker.queues_declared
         self._running: list[object] = []
-        self._count = 0
-        #: What the checks leave for the loop to do. One that returns False comes again.
-        self._chores: collections.deque[Callable[[], object]] = collections.deque()
+        # A broker that keeps failing, or pushes that are late, must not add much load.
+        self._urgent = Budget(burst=3, period=min(self._interval, 60))
+        self._memory = Memory()
 
     def suspect(self) -> None:
         """Something shows that pushes may have been lost."""
         if self._urgent_at == math.inf:
-            self._urgent_at = self._clock() + self._dice.uniform(0, SPREAD)
+            earliest = max(self._clock(), self._urgent.allows_at)
+            self._urgent_at = earliest + self._dice.uniform(0, SPREAD)
 
     def poll(self, now: float) -> None:
         """The loop calls this. It asks nothing itself."""
-        for _ in range(len(self._chores)):
-            if (chore := self._chores.popleft())() is False:
-                self._chores.append(chore)
+        chores = self._memory.chores
+        for _ in range(len(chores)):
+            if (chore := chores.pop(0))() is False:
+                chores.append(chore)
         if self._queues != Broker.queues_declared:
             self._queues = Broker.queues_declared
             self.suspect()
@@ -82,21 +87,26 @@ class Agreement:
         is_urgent = self._urgent_at <= now and len(self._running) < 2
         if self._interval and (is_urgent or (self._due <= now and not self._running)):
             after_loss = self._urgent_at < math.inf or bool(self.failures)
+            if is_urgent:
+                self._urgent.spend(now)
             self._urgent_at, self._due = math.inf, now + self._interval
             jobs.start(functools.partial(self._run, after_loss))
 
     def _run(self, after_loss: bool) -> None:
         self._running.append(began := self._clock())
         try:
-            if after_loss:
-                self._parts.cache.await_server()
-            if self.compare(after_loss) and not after_loss:
+            self._parts.cache.await_server()
+            asked_at = self._clock()
+            found = self.compare(after_loss)
+            rest = REST * (self._clock() - asked_at - SETTLE)
+            pause = min(max(rest, self._interval), 4 * self._interval)
+            if found and not after_loss and pause == self._interval:
                 self.suspect()  # The more thorough comparison may find more.
-            pause = REST * (self._clock() - began - SETTLE)
-            pause = min(max(pause, self._interval), 4 * self._interval)
         except Exception as error:
             self.failures += 1
-            LOG.warning("Could not compare with the server, and will again: %r", error)
+            LOG.warning(
+                "Could not compare with the server, and will try again: %r", error
+            )
             LOG.debug("That error's traceback", exc_info=True)
             pause = min(2 << min(self.failures, 16), self._interval)
         self._due = self._clock() + pause * self._dice.uniform(1 - JITTER, 1 + JITTER)
@@ -105,20 +115,24 @@ class Agreement:
     def compare(self, after_loss: bool = True) -> list[Difference]:
         """It waits for the server, so this is not for the loop.
 
-        If one check meets an error, the others are finished before that is raised.
+        If one check fails, those that have their answers go on before that is raised.
         """
-        began, self._count = self._clock(), self._count + 1
-        survey = Survey(self._parts, after_loss, self._count, self._chores.append)
+        began, survey = self._clock(), Survey(self._parts, after_loss, self._memory)
         survey.since, advance = self._watermark.begin(survey.before["Port"], began)
         errors: list[Exception] = []
-        checks = [check(survey) for check in self._checks]
-        for check in checks:
-            next(_guarded(check, errors), None)
+        checks, found = [], []
+        for check in (each(survey) for each in self._checks):
+            with _noting(errors):
+                next(check, None)
+                checks.append(check)
+            if errors and isinstance(errors[-1], jobs.SILENCE):
+                break
         time.sleep(SETTLE)
-        found = []
-        for difference in (d for c in checks for d in _guarded(c, errors) if d):
-            found.append(difference)
-            self._repairs.record_subject(*difference)
+        for check in checks:
+            with _noting(errors):
+                for difference in filter(None, check):
+                    found.append(difference)
+                    self._repairs.record_subject(*difference)
         self._pruner.prune(survey)
         if errors:
             raise errors[0]
@@ -128,12 +142,9 @@ class Agreement:
         return found
 
 
-def _guarded(check: Check, errors: list[Exception]) -> Iterator[Difference | None]:
-    """Unlike `yield from`, this leaves the check open when it is dropped itself."""
+@contextlib.contextmanager
+def _noting(errors: list[Exception]) -> Iterator[None]:
     try:
-        for difference in check:  # noqa: UP028
-            yield difference
-    except jobs.SILENCE:
-        raise
+        yield
     except Exception as error:
         errors.append(error)

@@ -13,12 +13,14 @@ import netaddr
 from neutron.api.rpc.callbacks import events
 from neutron_lib.utils import net
 
-from neutron_ovs_fix.agent.sync.survey import Check, Survey
+from neutron_ovs_fix.agent.sync.survey import Check, Survey, changed
 
 #: So many of the ports for which no answer vouches are pulled in each comparison...
 SAMPLE = 10
 #: ...and so many of the others, in case a change has not been stamped as it should.
 BACKSTOP = 2
+#: After a loss, so many of other hosts' guests are asked about, which is cheaper.
+AFTER_LOSS = 200
 #: A group's id and an address, to the ids of the members that have it.
 _Holders = Dict[Tuple[str, netaddr.IPNetwork], List[str]]
 
@@ -36,9 +38,14 @@ def members(survey: Survey) -> Check:
     guests = [port for port in survey.own if not net.is_port_trusted(port)]
     asked = {*{frozenset(p.security_group_ids): p.id for p in guests}.values()}
     asked.update(p.id for p in guests if survey.after_loss or p.id not in vouched)
+    near = {id_ for id_, port in ports.items() if port.network_id in survey.tunnelled}
+    if survey.after_loss:
+        others = {
+            i for i in near - vouched - asked if not net.is_port_trusted(ports[i])
+        }
+        asked |= survey.in_turn(others, AFTER_LOSS)
     existing, answered, listed = _ask(survey, asked)
-    near = (id_ for id_, port in ports.items() if port.network_id in survey.tunnelled)
-    unsure = {*(port.id for port in survey.own), *near} - vouched - asked
+    unsure = near.union(port.id for port in survey.own) - vouched - asked
     sample = survey.in_turn(unsure, SAMPLE) | survey.in_turn(ports, BACKSTOP)
     deleted = set(filter(cache.is_deleted, survey.local))
     found = cache.pull("Port", id=sample | deleted)
@@ -57,13 +64,21 @@ def members(survey: Survey) -> Check:
     yield from _examine(survey, set(filter(cache.port, suspects)))
 
     strangers = {(g, a) for g, a in listed if (g, f"IPv{a.version}") in compared}
-    strangers -= before.keys() | after.keys()
-    for changed in survey.changed, {}:
-        strangers = strangers and strangers & _ask(survey, asked)[2]
+    yield from _find(survey, strangers - before.keys() - after.keys(), asked, compared)
+
+
+def _find(
+    survey: Survey, strangers: set[Any], asked: set[str], admitted: set[tuple[str, str]]
+) -> Check:
+    """Whose are these addresses? Ask for the members that have changed, then all."""
+    for since in survey.since, None:
+        if not strangers:
+            return
+        strangers &= _ask(survey, asked)[2]  # It may have left again already.
         groups = {group for group, _address in strangers}
-        found = cache.pull("Port", security_group_ids=groups, **changed)
+        found = survey.cache.pull("Port", security_group_ids=groups, **changed(since))
         yield from survey.apply("Port", found)
-        strangers = strangers and strangers - _holders(cache.ports(), compared).keys()
+        strangers -= _holders(survey.cache.ports(), admitted).keys()
 
 
 def _examine(survey: Survey, suspects: set[str]) -> Check:

@@ -6,7 +6,7 @@ import collections
 import functools
 import json
 
-from neutron_ovs_fix.agent.sync.survey import Check, Difference, Survey
+from neutron_ovs_fix.agent.sync.survey import Check, Difference, Survey, changed
 
 #: A network on which more ports than this are known to have changed is busy.
 BUSY = 20
@@ -28,7 +28,10 @@ def rules(survey: Survey) -> Check:
     again = cache.pull("SecurityGroup", id=set(missing.values()))
     for id_, group in missing.items():
         if group in again and all(rule.id != id_ for rule in again[group].rules):
-            yield from survey.delete(kind, id_)
+            remote = survey.before[kind][id_].remote_group_id
+            # One that has gone with its remote group has had no push of its own.
+            is_lost = not cache.is_deleted(remote, "SecurityGroup")
+            yield from (each for each in survey.delete(kind, id_) if is_lost)
     yield from survey.apply(
         kind, {i: listed[i] for i in listed if not cache.get(kind, i)}
     )
@@ -36,19 +39,36 @@ def rules(survey: Survey) -> Check:
 
 
 def ports(survey: Survey) -> Check:
-    """This host's, and those on its tunnelled networks. Deletions do not show here."""
-    found = survey.cache.pull("Port", id=survey.local, **survey.changed)
-    # Every host would ask for all that changes on a busy network, and has heard it.
+    """This host's own. Deletions do not show here."""
+    found = survey.cache.pull("Port", id=survey.local, **changed(survey.since))
+    yield None
+    yield from survey.apply("Port", found)
+
+
+def neighbours(survey: Survey) -> Check:
+    """The ports of the tunnelled networks.
+
+    A busy one is put off until it is quiet, or there is a sign of loss. Every host
+    would ask for all that changes there, and has heard it.
+    """
+    since, behind = survey.since, survey.memory.behind
     changes = collections.Counter(
         port.network_id
         for port in survey.before["Port"].values()
-        if survey.since and port.updated_at and port.updated_at >= survey.since
+        if since and port.updated_at and port.updated_at >= since
     )
-    quiet = {n for n in survey.tunnelled if survey.after_loss or changes[n] <= BUSY}
-    if survey.since:
-        found.update(survey.cache.pull("Port", network_id=quiet, **survey.changed))
+    by_time, found = collections.defaultdict(list), {}
+    for id_ in survey.tunnelled if since else ():
+        if survey.after_loss or changes[id_] <= BUSY:
+            by_time[behind.get(id_, since)].append(id_)
+        else:
+            behind.setdefault(id_, since)
+    for time, ids in by_time.items():
+        found.update(survey.cache.pull("Port", network_id=ids, **changed(time)))
     yield None
     yield from survey.apply("Port", found)
+    busy = survey.tunnelled.keys() - {id_ for ids in by_time.values() for id_ in ids}
+    survey.memory.behind = {id_: behind[id_] for id_ in busy & behind.keys()}
 
 
 def networks(survey: Survey) -> Check:
@@ -79,13 +99,17 @@ def trunks(survey: Survey) -> Check:
     before = wired()
     found = survey.cache.pull("Trunk", port_id=before.keys())
     yield None
-    after = wired()
+    after, last, survey.memory.trunks = wired(), survey.memory.trunks, {}
     for trunk in found.values():
         name, vlans = before[trunk.port_id]
         listed = {port.port_id: port.segmentation_id for port in trunk.sub_ports}
         if vlans != listed and after.get(trunk.port_id) == (name, vlans):
             survey.on_loop(functools.partial(parts.trunks.announce_again, name))
-            yield Difference("lost_trunk_update", f"trunk {trunk.id}", trunk.port_id)
+            survey.memory.trunks[trunk.id] = listed
+            if last.get(trunk.id) != listed:  # Or else the driver cannot wire it.
+                yield Difference(
+                    "lost_trunk_update", f"trunk {trunk.id}", trunk.port_id
+                )
 
 
 def extensions(survey: Survey) -> Check:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 from typing import Any, Callable, Collection, Iterator, Mapping, NamedTuple, Optional
 
@@ -11,10 +12,6 @@ from neutron_ovs_fix.agent.neutron import releases
 from neutron_ovs_fix.agent.server.cache import Cache, segments
 from neutron_ovs_fix.agent.wiring.parts import Parts
 
-#: Seconds by which a change may be stamped earlier than one that could be read before
-#: it. That allows for long transactions, and for servers whose clocks differ.
-SLACK = 30
-
 
 class Difference(NamedTuple):
     reason: str
@@ -23,6 +20,12 @@ class Difference(NamedTuple):
 
 
 Check = Iterator[Optional[Difference]]
+
+
+def changed(since: datetime.datetime | None) -> dict[str, Any]:
+    """The filter for what is new. The server refuses it without the second key."""
+    stamp = since and [f"{since:%Y-%m-%dT%H:%M:%SZ}"]
+    return {"changed_since": stamp, "validate_filters": False} if since else {}
 
 
 class Needs:
@@ -54,32 +57,36 @@ class Needs:
         }
 
 
+@dataclasses.dataclass
+class Memory:
+    """What the checks keep from one comparison to the next."""
+
+    comparisons: int = 0
+    #: For each busy network that has been passed over, the time to ask from.
+    behind: dict[str, Any] = dataclasses.field(default_factory=dict)
+    #: The subports of each trunk that differed last time.
+    trunks: dict[str, Any] = dataclasses.field(default_factory=dict)
+    hosts_without_endpoint: set[str] = dataclasses.field(default_factory=set)
+    may_lack_tunnels: bool = False
+    #: What is left for the loop to do. One that returns False comes again.
+    chores: list[Callable[[], object]] = dataclasses.field(default_factory=list)
+
+
 class Survey(Needs):
     #: The comparison before this one has seen every change that is stamped earlier.
     since: datetime.datetime | None = None
 
-    def __init__(
-        self,
-        parts: Parts,
-        after_loss: bool,
-        number: int,
-        on_loop: Callable[[Callable[[], object]], None],
-    ) -> None:
+    def __init__(self, parts: Parts, after_loss: bool, memory: Memory) -> None:
         super().__init__(parts)
-        self.parts, self.cache, self.on_loop = parts, parts.cache, on_loop
-        self.after_loss, self._number = after_loss, number
+        self.parts, self.cache, self.memory = parts, parts.cache, memory
+        self.after_loss, self.on_loop = after_loss, memory.chores.append
+        memory.comparisons += 1
         #: What this comparison has put into the cache, by id. None is a deletion.
         self.taken: dict[str, Any] = {}
 
-    @property
-    def changed(self) -> dict[str, Any]:
-        """The filter for what is new. The server refuses it without the second key."""
-        since = self.since and [f"{self.since:%Y-%m-%dT%H:%M:%SZ}"]
-        return {"changed_since": since, "validate_filters": False} if since else {}
-
     def in_turn(self, items: Collection[str], count: int) -> set[str]:
         """Each comparison gets the next few."""
-        ordered, start = sorted(items), self._number * count
+        ordered, start = sorted(items), self.memory.comparisons * count
         return {ordered[i % len(items)] for i in range(start, start + count) if items}
 
     def is_settled(self, port: Any) -> bool:
@@ -88,7 +95,7 @@ class Survey(Needs):
 
     def apply(self, kind: str, found: Mapping[str, Any]) -> Check:
         """Of two objects with one revision, a push that has come meanwhile wins."""
-        cache, essence = self.cache, _ESSENCES[kind]
+        cache, essence = self.cache, _KINDS[kind][1]
         for id_, new in found.items():
             old = cache.get(kind, id_)
             lead = new.revision_number - old.revision_number if old else 1
@@ -109,7 +116,7 @@ class Survey(Needs):
             yield self.difference(kind, id_, "delete")
 
     def difference(self, kind: str, id_: str, change: str) -> Difference:
-        word = _WORDS[kind]
+        word = _KINDS[kind][0]
         is_own = kind == "Port" and id_ in self.local
         reason = f"lost_{word}_{change}".replace(" ", "_")
         if kind == "Port" and not is_own:
@@ -137,54 +144,21 @@ def _port(port: Any) -> Any:
         {(str(p.ip_address), p.mac_address) for p in port.allowed_address_pairs},
         getattr(port.security, "port_security_enabled", True),
         binding and (host, binding.vif_type, binding.vnic_type, binding.profile or {}),
-        [level for level in segments(port) if level[0] == host],
+        [segment[0] for on, segment in segments(port) if on == host],
     )
 
 
-#: What the host's flows and statuses depend on. A rule never changes.
-_ESSENCES: dict[str, Callable[[Any], Any]] = {
-    "Port": _port,
-    "Network": lambda n: (
-        n.qos_policy_id,
-        {s.id: s.segmentation_id for s in n.segments},
-    ),
-    "AddressGroup": lambda group: {str(entry.address) for entry in group.addresses},
-    "SecurityGroup": lambda group: getattr(group, "stateful", True),
-    "SecurityGroupRule": lambda rule: None,
+def _network(network: Any) -> Any:
+    """Only the first segment's id can change, and others come and go with no push."""
+    first = sorted(network.segments, key=lambda segment: segment.segment_index)[:1]
+    return network.qos_policy_id, [segment.segmentation_id for segment in first]
+
+
+#: Each type in words, and what flows and statuses depend on. A rule never changes.
+_KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "Port": ("port", _port),
+    "Network": ("network", _network),
+    "AddressGroup": ("address group", lambda g: {str(a.address) for a in g.addresses}),
+    "SecurityGroup": ("group", lambda group: getattr(group, "stateful", True)),
+    "SecurityGroupRule": ("rule", lambda rule: None),
 }
-_WORDS = {
-    "Port": "port",
-    "Network": "network",
-    "AddressGroup": "address group",
-    "SecurityGroup": "group",
-    "SecurityGroupRule": "rule",
-}
-
-
-class Watermark:
-    """The server's time of the last comparison, from its stamps and not our clock."""
-
-    def __init__(self, now: float) -> None:
-        self._since: datetime.datetime | None = None
-        #: The newest stamp that is known, and since when.
-        self._newest: datetime.datetime | None = None
-        self._known_at = now
-
-    def begin(
-        self, ports: Mapping[str, Any], now: float
-    ) -> tuple[datetime.datetime | None, Callable[[], None]]:
-        """The time to ask from, and what to call if the comparison succeeds."""
-        stamps = [self._newest, *(port.updated_at for port in ports.values())]
-        newest, waited = max(filter(None, stamps), default=None), now - self._known_at
-
-        def advance() -> None:
-            if newest and newest != self._newest:
-                since = newest - datetime.timedelta(seconds=SLACK)
-                self._since = max(since, self._since or since)
-                self._newest, self._known_at = newest, now
-            elif newest and waited > SLACK:
-                # Or the last ports to change would be sent again every time.
-                self._since = newest + datetime.timedelta(seconds=1)
-
-        at_the_start = newest and newest - datetime.timedelta(seconds=waited + SLACK)
-        return self._since or at_the_start, advance

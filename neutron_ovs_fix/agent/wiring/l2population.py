@@ -51,15 +51,10 @@ class Heard:
     suspects: frozenset[Any] = frozenset()
     asked_about: frozenset[Any] = frozenset()
     answer: list[Any] | None = None
-    # For the comparison with the server:
-    #: Its ports have been listed once.
-    is_listed: bool = False
+    #: The comparison with the server must list its ports. None before the first.
+    must_list: bool | None = None
     #: The MACs whose ports have been ACTIVE since their entries were last removed.
     were_active: set[str] = dataclasses.field(default_factory=set)
-    #: The host that each endpoint belongs to.
-    hosts: dict[str, str] = dataclasses.field(default_factory=dict)
-    #: How often the entry for each MAC has been found lacking.
-    asked: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def copy(self) -> Heard:
         return Heard(self.entries.copy(), self.addresses.copy())
@@ -95,11 +90,12 @@ class Entries:
                 self.of(mapping).addresses.pop(address, None)
 
     def _pushed(self, _context: Any, _kind: str, ports: Any, event: str) -> None:
-        mappings = dict(releases.local_vlans(self._agent.vlan_manager))
+        mappings = self._agent.vlan_manager.mapping
         for port in ports if event != events.DELETED and self._agent.l2_pop else ():
             if port.status == "ACTIVE" and port.network_id in mappings:
-                network = self.of(mappings[port.network_id])
-                network.were_active.add(mac_text(port.mac_address))
+                for id_, mapping in releases.local_vlans(self._agent.vlan_manager):
+                    if id_ == port.network_id:
+                        self.of(mapping).were_active.add(mac_text(port.mac_address))
 
     def withdraw(self, mapping: Any, stale: Heard, pushes: tunnels.Tunnels) -> bool:
         """Remove those that no push has renewed since. False if one is under way."""

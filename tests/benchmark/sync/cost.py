@@ -5,7 +5,7 @@ import time
 
 import kombu
 
-from neutron_ovs_fix.agent.sync.survey import SLACK
+from neutron_ovs_fix.agent.sync.watermark import SLACK
 from tests.benchmark.agent.__main__ import grow
 from tests.benchmark.agent.crowd import Crowd
 from tests.benchmark.agent.rig import Rig, cpu_of_family
@@ -78,11 +78,11 @@ def measure(cloud, ports, members):
     _start(rig, interval=3)
     _await(rig, SLACK // 4 + 2)
 
-    def per_comparison(title, action):
+    def per_comparison(title, action, times):
         with rig.counting_rpcs() as count:
             wall, *cpu = _spent(rig, action)
-            calls = count() / COMPARISONS
-        net = [(c - i * wall / idle[0]) / COMPARISONS for c, i in zip(cpu, idle[1:])]
+            calls = count() / times
+        net = [(c - i * wall / idle[0]) / times for c, i in zip(cpu, idle[1:])]
         print(
             f"{title}: {calls:.1f} calls; CPU seconds of neutron-server, the database "
             f"and the broker: {', '.join(f'{seconds:.3f}' for seconds in net)}; "
@@ -91,12 +91,13 @@ def measure(cloud, ports, members):
         )
         return round(calls), net[0]
 
-    per_comparison("At the interval", lambda: _await(rig, COMPARISONS))
+    per_comparison("At the interval", lambda: _await(rig, COMPARISONS), COMPARISONS)
     _start(rig, interval=3600)
+    rig.far_port()  # So that the newest change is not that of the host's own ports.
 
     def lose(count):
         for _ in range(count):
             _await(rig, 1, lambda: _lose_a_queue(cloud))
 
-    lose(SLACK // 6 + 2)
-    return per_comparison("After a sign of loss", lambda: lose(COMPARISONS))
+    lose(1)  # The agent follows only three signs in a row at once.
+    return per_comparison("After a sign of loss", lambda: lose(2), 2)

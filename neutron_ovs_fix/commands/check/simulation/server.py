@@ -30,7 +30,7 @@ _REMOTE_ENTRIES = [
     ["00:00:00:00:00:00", "0.0.0.0"],
     ["fa:16:3e:ff:00:01", "198.19.255.1"],
 ]
-_EPOCH = datetime.datetime(2022, 10, 1, tzinfo=datetime.timezone.utc)
+_EPOCH = datetime.datetime(2022, 10, 1)
 _TYPE_NAMES = {
     AddressGroup: "AddressGroup",
     Port: "Port",

@@ -91,6 +91,41 @@ def test_an_error_in_one_check_holds_up_no_other_and_is_no_agreement(host, guest
     assert len(senders(host)) == 2
 
 
+def test_a_question_that_always_times_out_holds_up_no_revocation(host, guest):
+    answer = host.server.call
+
+    def call(context, method, **arguments):
+        if "network_id" in arguments.get("filter_kwargs", ()):
+            time_out()
+        return answer(context, method, **arguments)
+
+    host.server.call = call
+    with unheard(host):
+        host.server.delete_rule(guest.rule)
+        host.server.update_port(guest.members[0].id, groups=())
+    host.settle(UNNOTICED)
+    assert repairs(host) == {"lost_rule_delete": 1, "lost_remote_port": 1}
+
+
+def test_a_broker_that_keeps_failing_brings_few_comparisons(host, guest):
+    calls = calls_of(host)
+    for _ in range(60):
+        host.agent._loop.agreement.suspect()
+        host.settle(2)
+    assert 3 <= sum(hasattr(call, "devices") for call in calls) <= 6
+
+
+def test_a_stamp_from_the_future_hides_no_change(host, guest):
+    guest.members[0].updated_at = guest.members[0].updated_at.replace(year=2999)
+    host.agent._parts.cache.push("Port", guest.members[0].on_the_wire(), "updated")
+    with mock.patch("neutron_ovs_fix.agent.sync.members.BACKSTOP", 0):
+        host.settle(2 * UNNOTICED)
+        with unheard(host):
+            host.server.update_port(guest.id, admin_state_up=False)
+        host.settle(UNNOTICED)
+    assert statuses(host, guest.row)[-1] == "DOWN"
+
+
 def test_a_change_is_not_passed_over_after_a_comparison_that_failed(host, guest):
     with unheard(host):
         host.server.update_port(guest.id, admin_state_up=False)
@@ -112,6 +147,7 @@ def test_a_silent_server_is_asked_ever_less_often_and_never_by_the_loop(host, gu
     assert pauses[0] < 8
     assert min(pauses[4:]) > 45
     assert host.server.kept_waiting == []
+    assert {call.filter_kwargs["id"][0][:8] for call in calls} == {"00000000"}
     host.server.away = False
     assert_sound(host)
 

@@ -6,14 +6,29 @@ import pytest
 
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.commands.check.simulation.resources import Binding
-from tests.unit.agent.steps import FLOODING, calls_of, id_of, repairs, running, unheard
+from tests.unit.agent.steps import (
+    ELSEWHERE,
+    FLOODING,
+    HERE,
+    calls_of,
+    repairs,
+    running,
+    unheard,
+)
 from tests.unit.agent.sync.conftest import UNNOTICED, remote_port
 from tests.unit.agent.wiring.test_tunnels import has_tunnel, tell
+
+ENDPOINTS = [
+    {"host": ELSEWHERE, "ip_address": "192.0.2.9"},
+    {"host": "a-third-host", "ip_address": "192.0.2.10"},
+]
 
 
 @pytest.fixture
 def host(bare_host, configure):
     configure("AGENT", "arp_responder", True)
+    listed = [*bare_host.server._on_tunnel_sync()["tunnels"], *ENDPOINTS]
+    bare_host.server._on_tunnel_sync = lambda **_: {"tunnels": listed}
     bare_host.start_agent(Agent)
     bare_host.settle()
     return bare_host
@@ -27,7 +42,6 @@ def far(host):
     tell(host, port, FLOODING, [port.mac, port.address])
     host.settle(UNNOTICED)
     assert repairs(host) == {}
-    host.server.refreshed.clear()
     return port
 
 
@@ -64,7 +78,7 @@ def test_an_address_that_a_guest_has_given_up_goes(host, far):
     host.server.update_port(far.id, address="198.18.9.9")
     host.settle(UNNOTICED)
     assert not on_br_tun(host, before)
-    assert host.server.refreshed
+    assert on_br_tun(host, "198.18.9.9")
 
 
 def test_a_guest_that_is_not_active_yet_keeps_its_entry(host, far):
@@ -75,20 +89,110 @@ def test_a_guest_that_is_not_active_yet_keeps_its_entry(host, far):
     assert repairs(host) == {}
 
 
-def test_a_missing_entry_is_asked_for_but_not_for_ever(host, far):
+def lists_asked_for(calls):
+    """Each of these makes the server call every host."""
+    return [
+        call for call in calls if call.method in ("tunnel_sync", "update_device_list")
+    ]
+
+
+def test_a_missing_entry_is_made_from_what_the_agent_knows(host, far):
     with unheard(host):
-        remote_port(host, "network")
-    host.settle(UNNOTICED)
-    assert host.server.refreshed
-    host.settle(6 * UNNOTICED)
-    assert len(host.server.refreshed) == 3
+        port = remote_port(host, "network")
+    calls = calls_of(host)
+    host.settle(3 * UNNOTICED)
+    assert on_br_tun(host, port.mac) and on_br_tun(host, port.address)
+    assert lists_asked_for(calls) == []
     assert repairs(host) == {"lost_l2population_entry": 1}
 
 
-def test_a_guest_that_has_moved_unheard_is_asked_for(host, far):
+def test_the_entry_of_a_guest_that_has_moved_unheard_follows_it(host, far):
     host.server.update_port(far.id, bindings=[Binding("a-third-host")])
     host.settle(UNNOTICED)
-    assert host.server.refreshed
+    assert has_tunnel(host, "192.0.2.10")
+    assert not has_tunnel(host, "192.0.2.9")
+
+
+def test_a_migrating_guests_entry_is_left_to_l2population(host, far):
+    source = Binding(ELSEWHERE, profile={"migrating_to": "a-third-host"})
+    host.server.update_port(
+        far.id, bindings=[source, Binding("a-third-host", "INACTIVE")]
+    )
+    tell(host, far, [far.mac, far.address], address="192.0.2.10")
+    host.settle(2 * UNNOTICED)
+    assert repairs(host) == {}
+
+
+def test_a_host_that_has_got_a_new_endpoint_keeps_it(host, far):
+    with mock.patch.dict(ENDPOINTS[0], ip_address="192.0.2.11"):
+        tell(host, far, [far.mac, far.address], address="192.0.2.11")
+        host.settle(2 * UNNOTICED)
+    assert has_tunnel(host, "192.0.2.11")
+    assert repairs(host) == {}
+
+
+def test_a_host_without_an_endpoint_is_asked_about_once(host, far):
+    remote_port(host, "network", bindings=[Binding("no-tunnels")])
+    calls = calls_of(host)
+    host.settle(4 * UNNOTICED)
+    assert len(lists_asked_for(calls)) == 1
+    assert repairs(host) == {}
+
+
+def test_the_host_of_an_ha_router_gets_the_broadcasts_and_no_entry(host, far):
+    owner, bindings = (
+        "network:ha_router_replicated_interface",
+        [Binding("a-third-host")],
+    )
+    with unheard(host):
+        port = remote_port(host, "network", device_owner=owner, bindings=bindings)
+    host.settle(3 * UNNOTICED)
+    assert has_tunnel(host, "192.0.2.10")
+    assert not on_br_tun(host, port.mac)
+    assert repairs(host) == {"lost_l2population_entry": 1}
+
+
+def test_a_network_that_is_here_only_for_a_router_is_compared_too(host):
+    owner = "network:router_interface_distributed"
+    running(
+        host, 5, device_owner=owner, bindings=[Binding(HERE, vif_type="distributed")]
+    )
+    port = remote_port(host, "network")
+    host.settle(UNNOTICED)
+    assert on_br_tun(host, port.mac)
+
+
+def test_a_busy_network_is_caught_up_with_once_it_is_quiet(host, far):
+    for _ in range(25):
+        remote_port(host, "network", status="DOWN")
+    with unheard(host):
+        port = remote_port(host, "network")
+    host.settle(4 * UNNOTICED)
+    assert on_br_tun(host, port.mac)
+
+
+def test_a_large_network_is_not_listed_if_its_entries_are_there(host):
+    group = host.server.create_group()
+    host.server.add_rule(group, 22, remote=group)
+    running(host, 5, groups=(group,))
+    ports = [remote_port(host, "network", groups=(group,)) for _ in range(30)]
+    tell(host, ports[0], *([port.mac, port.address] for port in ports))
+    calls = calls_of(host)
+    host.settle(2 * UNNOTICED)
+    queries = [set(getattr(call, "filter_kwargs", ())) for call in calls]
+    assert {"network_id"} not in queries
+
+
+def test_after_a_loss_all_the_deleted_guests_of_a_large_network_are_found(host, far):
+    ports = [remote_port(host, "network") for _ in range(40)]
+    tell(host, far, *([port.mac, port.address] for port in ports))
+    host.settle(2 * UNNOTICED)
+    with unheard(host):
+        for port in ports[::4]:
+            host.server.delete_port(port.id)
+    host.agent._loop.agreement.suspect()
+    host.settle(14)
+    assert [on_br_tun(host, port.mac) for port in ports] == [False, *[True] * 3] * 10
 
 
 def test_a_networks_first_list_is_asked_for_again_if_it_is_lost(host):
@@ -99,7 +203,6 @@ def test_a_networks_first_list_is_asked_for_again_if_it_is_lost(host):
     assert not has_tunnel(host, "192.0.2.2")
     host.settle(UNNOTICED)
     assert has_tunnel(host, "192.0.2.2")
-    assert host.server.refreshed[-1] == id_of(row)
 
 
 @pytest.mark.parametrize("is_heard", [False, True])

@@ -75,6 +75,25 @@ def test_a_group_that_returns_to_the_host_has_none_of_its_revoked_rules(host, gu
     assert_sound(host)
 
 
+def test_a_group_that_is_admitted_again_is_compared_again(host):
+    server = host.server
+    group, clients = server.create_group(), server.create_group()
+    member = remote_port(host, "copper", groups=(clients,))
+    rule = server.add_rule(group, 80, remote=clients)
+    running(host, 5, "copper", groups=(group,))
+    server.delete_rule(rule)
+    host.agent._loop.agreement.suspect()
+    host.settle(20)
+    server.add_rule(group, 80, remote=clients)
+    host.settle(6)
+    assert senders(host) == {member.address}
+    with unheard(host):
+        server.update_port(member.id, groups=())
+    with mock.patch("neutron_ovs_fix.agent.sync.members.BACKSTOP", 0):
+        host.settle(UNNOTICED)
+    assert senders(host) == set()
+
+
 def test_a_stopped_guest_keeps_all_that_it_needs_to_start_in_an_outage(host, guest):
     unplug(host, guest.row)
     host.settle(3 * UNNOTICED)
