@@ -14,7 +14,8 @@ from neutron_ovs_fix.commands.agent import client
 from neutron_ovs_fix.commands.output.status import Failure
 
 AGENT = """
-import sys
+import signal, sys
+signal.alarm(300)  # It must not outlive a test run that is killed.
 if sys.argv[2] == "eventlet":
     import eventlet
     eventlet.monkey_patch()
