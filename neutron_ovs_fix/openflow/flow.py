@@ -48,7 +48,12 @@ class Flow(NamedTuple):
         return f"add cookie={self.cookie:#x},{self._place()},actions={self.actions}"
 
     def delete_line(self) -> str:
-        return f"delete_strict cookie={self.cookie:#x}/-1,{self._place()}"
+        """Given a whole cookie, Open vSwitch goes through all the flows that have it.
+
+        So the mask lacks one bit, which makes it look the flow up by its match.
+        """
+        cookie = f"{self.cookie:#x}/{ALL_BITS >> 1:#x}"
+        return f"delete_strict cookie={cookie},{self._place()}"
 
     def _place(self) -> str:
         return f"table={self.table},priority={self.priority},{self.match}".rstrip(",")

@@ -125,6 +125,8 @@ def _run_neutron(
     others -= parts.flows.update_rules(
         id_ for id_ in others if ports[id_].wired and not ports[id_].need
     )
+    if not details and not others:
+        return {}
     with parts.firewall.refiltering(others) as refiltered:
         try:
             describing = parts.client.describing(parts.details)

@@ -78,7 +78,9 @@ def test_each_flow_is_saved_and_deleted_by_its_cookie(switch, fix, tmp_path):
     fix(switch)
     (saved,) = tmp_path.glob("*/br-int.flows")
     assert len(saved.read_text().splitlines()) == len(switch.deleted) > 60
-    assert all(re.match(r"br-int cookie=0x\w+/-1,table=", m) for m in switch.deleted)
+    assert all(
+        re.match(r"br-int cookie=0x\w+/0x7f{15},table=", m) for m in switch.deleted
+    )
     assert switch.has_deleted(UNPLUGGED)
 
 
