@@ -69,7 +69,8 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             classes = bridges.replace_classes(bridge_classes, writer, BRIDGE_OVERRIDES)
             super().__init__(classes, ext_manager, conf, *args, **kwargs)
         patches.require(self)
-        self._parts = Parts(self, typing.cast(Stock, super()), writer, self._tunnels)
+        neutron = typing.cast(Stock, super())
+        self._parts = Parts(self, neutron, writer, self._tunnels, start.earlier_run)
         self._loop = Loop(self._parts, self._entries, self._repairs)
         self._restart, self._sweep = self._loop.restart, self._loop.sweep
         self._starting = False
@@ -87,6 +88,11 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             health.VERSIONS,
         )
         super().rpc_loop(polling_manager)
+
+    def setup_rpc(self) -> None:
+        super().setup_rpc()
+        if _has_firewall(self.conf):
+            adoption.ask_ahead(self, self._jobs)
 
     @staticmethod
     def _get_ofport_moves(current: dict[str, int], previous: dict[str, int]) -> Any:
@@ -157,9 +163,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
     # The switch has lost flows
 
     def setup_integration_br(self) -> None:
-        groups = self.conf.SECURITYGROUP
-        driver = (groups.firewall_driver or "") if groups.enable_security_group else ""
-        if self._starting and driver and "noop" not in driver.lower():
+        if self._starting and _has_firewall(self.conf):
             self.int_br.before_first_flow = functools.partial(
                 adoption.close_rows_on_an_empty_switch, self.int_br
             )
@@ -311,3 +315,10 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
             with wiring.on_behalf_of(parts, owner.name), parts.writer.rewriting(owner):
                 write(self.int_br, details["vif_port"], details)
         return super()._bind_devices(wiring.open_rows(parts, need_binding_ports))
+
+
+def _has_firewall(conf: Any) -> bool:
+    """Neutron has yet to load the driver."""
+    groups = conf.SECURITYGROUP
+    driver = groups.firewall_driver if groups.enable_security_group else None
+    return "noop" not in (driver or "noop").lower()

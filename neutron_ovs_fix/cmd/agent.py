@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from importlib import metadata
@@ -21,11 +22,14 @@ def main() -> Any:
     # of them on import.
     script = sys.argv[0]
     sys.argv[0] = os.path.join(os.path.dirname(script), stock.SCRIPT)
+    gc.disable()  # It takes a seventh of the imports' time, and finds next to nothing.
     try:
         stock_main = stock.load_entry()
         missing = patches.mismatches()
     except ImportError as error:
         missing = [f"its agent cannot be imported ({error})"]
+    finally:
+        gc.enable()
     if missing:
         return (
             f"{NAME} cannot run on Neutron {release}: {'; '.join(missing)}. "

@@ -8,6 +8,7 @@ from neutron.agent.common import ovs_lib
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent.neutron.protocols import Details
+from neutron_ovs_fix.agent.ports import planner
 from neutron_ovs_fix.agent.ports.port import Admission, Need, Refilter
 from neutron_ovs_fix.agent.ports.snapshot import Row
 from neutron_ovs_fix.agent.wiring.parts import Parts
@@ -23,7 +24,13 @@ def admit(parts: Parts, now: float, has_snapshot: bool) -> dict[str, Details]:
     ledger.want_refilter(parts.firewall.take_changed())
     admitted: dict[str, Details] = {}
     groups_seen: set[Any] = set()
-    for port_id, port in ledger.dirty().items():
+    first = planner.first_at_a_start(ledger)
+    ledger.want(first, Need.NOTHING)  # The cache may have their answers by now.
+    for port_id, port in {**first, **ledger.dirty()}.items():
+        can_wait = first and port.inherited and port.admission is Admission.WAITING
+        if can_wait and admitted:
+            parts.pacer.wake_now()  # To look a full host's ports up takes a second.
+            continue
         is_due = has_snapshot and port.is_due(now) and port.gone_since is None
         if is_due and (details := _admit(parts, port_id, groups_seen, now)):
             admitted[port_id] = details

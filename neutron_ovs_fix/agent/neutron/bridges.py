@@ -26,6 +26,8 @@ from neutron_ovs_fix.agent.switch.replica import Replica
 from neutron_ovs_fix.agent.switch.writer import Writer
 from neutron_ovs_fix.openflow.flow import read_flow
 
+#: Milliseconds. Open vSwitch takes no less.
+_SHORTEST_BACKOFF = 1000
 _OTHER_CONFIG = "Port", "other_config"
 _OF_THE_NETWORK = "net_uuid", "network_type", "physical_network", "segmentation_id"
 _AFTER_A_HANG_UP = tenacity.Retrying(
@@ -53,6 +55,8 @@ class _Bridge(Recording):
     def setup_controllers(self, conf: Any) -> None:
         """The switch hangs up if this changes its protocols. os-ken notices later."""
         self._neutron().setup_controllers(conf)
+        # The switch would wait up to 8 s before it tries to reach the next run.
+        self._neutron().set_controller_field("max_backoff", _SHORTEST_BACKOFF)
         _AFTER_A_HANG_UP(self.dump_flows, releases.CONSTANTS.CANARY_TABLE)
 
     def set_db_attribute(

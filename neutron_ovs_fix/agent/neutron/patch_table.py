@@ -83,6 +83,7 @@ TABLE = {
         "setup_entry_for_arp_reply": "br action local_vid mac_address ip_address",
         "setup_integration_br": "",
         "setup_physical_bridges": "bridge_mappings",
+        "setup_rpc": "",
         "treat_vif_port": "vif_port ...",
         "tunnel_delete": "context kwargs",
         "tunnel_sync": "",
@@ -122,7 +123,8 @@ TABLE = {
         "setup_controllers": "conf",
         "setup_default_table": "...",
         "unset_cookie": "cookie",
-    }, called={"_get_dp": "", "uninstall_flows": "table_id strict priority ..."}),
+    }, called={"_get_dp": "", "set_controller_field": "field value",
+        "uninstall_flows": "table_id strict priority ..."}),
     "br_tun": Holder(f"{_NATIVE}.br_tun:OVSTunnelBridge", overridden={
         "add_tunnel_port": "port_name remote_ip ...",
         "delete_port": "port_name",

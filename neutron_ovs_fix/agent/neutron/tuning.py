@@ -1,5 +1,7 @@
 """CPU, memory and disk that Neutron and its libraries spend for nothing."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import dataclasses
@@ -12,6 +14,7 @@ from oslo_log import log
 
 from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.neutron.releases import StockAgent
+from neutron_ovs_fix.agent.switch.bridge import SwitchAway
 
 #: Seconds. An exit waits this long for the workers; a message wakes one at once.
 WORKER_POLL = 3
@@ -61,6 +64,8 @@ class Start:
 
     #: Up to Neutron 24, __init__ looks this global up for its own call to super().
     agent_class = StockAgent
+    #: The lines of br-int's dump, if the firewall has needed one.
+    earlier_run: list[str] | None = None
 
     def last_conjunction(self, neutron: Any, ids: Any, bridge: Any) -> Any:
         """Find the earlier run's last id with ovs-ofctl, and show Neutron only that.
@@ -68,8 +73,9 @@ class Start:
         It would have os-ken decode every flow, which on a full host takes longer than
         all the rest of the start. Its own way of reading text never finds an id.
         """
-        dump = bridge.run_ofctl("dump-flows", [])
-        if dump is not None:
+        with contextlib.suppress(SwitchAway):
+            self.earlier_run = lines = bridge.flows.dump()
+            dump = "".join(line for line in lines if "conj" in line)
             last = max(map(int, _CONJUNCTION_ID.findall(dump)), default=0)
             flow = SimpleNamespace(match={"conj_id": last})
             bridge = SimpleNamespace(dump_flows=lambda _table: [flow])

@@ -13,6 +13,7 @@ from neutron_ovs_fix.agent.ports.snapshot import Row
 BATCH = 20
 #: An earlier run's ports are wired this many at a time, with new ports in between.
 START_BATCH = 50
+_FEW = 3
 
 
 class Batch(NamedTuple):
@@ -73,6 +74,24 @@ def plan(ledger: Ledger, now: float, has_snapshot: bool, one_batch: bool) -> Pla
             if port.gone_since is not None and port.gone_since + ledger.interval <= now
         },
     )
+
+
+def first_at_a_start(ledger: Ledger) -> dict[str, Port]:
+    """The new guests for whose sake an earlier run's ports are not all looked up yet.
+
+    After a few ports, they wait no longer for a guest that the server is slow about.
+    """
+    ports = ledger.ports
+    if ledger.starts_together or not ledger.is_starting():
+        return {}
+    if sum(port.wired for port in ports.values()) >= _FEW:
+        return {}
+    return {
+        port_id: port
+        for port_id, port in ports.items()
+        if port.row and not (port.is_running or port.retry.failures)
+        if not port.admission.is_refusal
+    }
 
 
 def rows_to_fence(ledger: Ledger) -> list[Row]:

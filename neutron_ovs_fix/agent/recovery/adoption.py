@@ -2,10 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
+
+from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron.bridges import IntegrationBridge
+from neutron_ovs_fix.agent.neutron.protocols import NeutronAgent
 from neutron_ovs_fix.agent.neutron.releases import CONSTANTS
+from neutron_ovs_fix.agent.ports.snapshot import DEAD_VLAN
+from neutron_ovs_fix.agent.server.lookups import LOOK_UP
 from neutron_ovs_fix.agent.switch import fence
 from neutron_ovs_fix.agent.wiring.parts import Parts
+
+#: Neutron asks for ports one by one. The loop's own lookups are quicker for many.
+_ASKED_AHEAD = 3
+
+
+def ask_ahead(agent: NeutronAgent, jobs: Jobs) -> None:
+    """Fill the cache for guests that wait to be wired, while Neutron's start goes on.
+
+    The server takes seconds to describe a large group's members. As a job of the same
+    kind, the loop's lookups come after this, and make up for any failure.
+    """
+
+    def ask() -> None:
+        with contextlib.suppress(Exception):
+            tags = agent.int_br.get_port_tag_dict()
+            closed = [name for name, tag in tags.items() if tag in ([], DEAD_VLAN)]
+            rows = agent.int_br.get_ports_attributes(
+                "Interface", ["ofport", "external_ids"], closed, if_exists=True
+            )
+            live = (row for row in rows if row["ofport"] not in ([], -1))
+            ids = [id_ for row in live if (id_ := row["external_ids"].get("iface-id"))]
+            agent.sg_plugin_rpc.security_group_info_for_devices(
+                agent.context, ids[:_ASKED_AHEAD]
+            )
+
+    jobs.add(LOOK_UP, ask, key="ahead")
 
 
 def adopt_rows(parts: Parts) -> None:

@@ -25,6 +25,8 @@ LOG = logging.getLogger(__name__)
 
 #: As many as Neutron itself handles in one step.
 PORTS_IN_A_CALL = 100
+#: The kind of job.
+LOOK_UP = "look ports up"
 
 
 @dataclasses.dataclass
@@ -158,7 +160,7 @@ class Lookups:
     def send(self) -> None:
         """Start on all that is wanted. Each iteration calls this, so it is retried."""
         if self._wanted:
-            self.jobs.add("look ports up", self._fetch_all)
+            self.jobs.add(LOOK_UP, self._fetch_all)
 
     def forget(self, port_id: str) -> None:
         self._errors.pop(port_id, None)

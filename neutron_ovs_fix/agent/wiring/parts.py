@@ -20,9 +20,14 @@ from neutron_ovs_fix.agent.wiring.tunnels import Tunnels
 
 class Parts:
     def __init__(
-        self, agent: NeutronAgent, stock: Stock, writer: Writer, tunnels: Tunnels
+        self,
+        agent: NeutronAgent,
+        stock: Stock,
+        writer: Writer,
+        tunnels: Tunnels,
+        earlier_run: list[str] | None,
     ) -> None:
-        """`stock` is super() of the agent, whose __init__ has needed the last two."""
+        """`stock` is super() of the agent, whose __init__ has needed the others."""
         self.agent, self.stock, self.writer, self.tunnels = (
             agent,
             stock,
@@ -38,7 +43,7 @@ class Parts:
         #: A remote group's flows can serve old and new filters at once.
         mixes_runs = False
         with contextlib.suppress(bridge.SwitchAway):
-            self.earlier_run = writer.integration.dump()
+            self.earlier_run = earlier_run or writer.integration.dump()
             mixes_runs = (
                 self.firewall.uses_flows and releases.numbers_conjunctions_anew()
             )

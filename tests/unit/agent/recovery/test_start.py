@@ -255,3 +255,18 @@ def test_a_start_outlasts_the_switch_hanging_up_when_its_protocols_change(host):
         host.start_agent()
     assert not hang_ups
     assert_sound(host)
+
+
+def test_a_new_guests_group_is_asked_for_at_once_and_it_is_wired_by_itself(host):
+    group = group_of_its_own(host)
+    old = running(host, 10, groups=(group,))
+    host.stop_agent()
+    new = plug(host, 5, host.new_port(groups=(group,)))
+    host.start_agent()
+    parts = host.agent._parts
+    assert parts.cache.port(id_of(old)), "before the first iteration"
+    if releases.numbers_conjunctions_anew():
+        while not parts.ledger.ports[id_of(new)].wired:
+            host.iterate()
+        assert parts.ledger.ports[id_of(old)].admission is Admission.WAITING
+    assert_sound(host)
