@@ -77,6 +77,10 @@ class LoopClient:
         return {tunnel["ip_address"] for tunnel in listed}
 
     def _note(self, answer: Any) -> Any:
+        listed = {tunnel["ip_address"] for tunnel in answer["tunnels"]}
+        for host, address in list(self.endpoints.items()):
+            if address not in listed:
+                self.endpoints.pop(host, None)
         self.endpoints.update(
             (t.get("host"), t["ip_address"]) for t in answer["tunnels"]
         )

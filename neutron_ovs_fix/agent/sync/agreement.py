@@ -66,7 +66,7 @@ class Agreement:
         self._running: list[object] = []
         # A broker that keeps failing, or pushes that are late, must not add much load.
         self._urgent = Budget(burst=3, period=min(self._interval, 60))
-        self._memory = Memory()
+        self._memory, self._owes_a_thorough_one = Memory(), False
 
     def suspect(self) -> None:
         """Something shows that pushes may have been lost."""
@@ -86,7 +86,7 @@ class Agreement:
         # One that was asked as the broker went may wait for minutes, and in vain.
         is_urgent = self._urgent_at <= now and len(self._running) < 2
         if self._interval and (is_urgent or (self._due <= now and not self._running)):
-            after_loss = self._urgent_at < math.inf or bool(self.failures)
+            after_loss = self._urgent_at < math.inf or self._owes_a_thorough_one
             if is_urgent:
                 self._urgent.spend(now)
             self._urgent_at, self._due = math.inf, now + self._interval
@@ -94,12 +94,13 @@ class Agreement:
 
     def _run(self, after_loss: bool) -> None:
         self._running.append(began := self._clock())
+        self._owes_a_thorough_one, asked_at = after_loss, math.inf
         try:
             self._parts.cache.await_server()
             asked_at = self._clock()
             found = self.compare(after_loss)
-            rest = REST * (self._clock() - asked_at - SETTLE)
-            pause = min(max(rest, self._interval), 4 * self._interval)
+            self._owes_a_thorough_one = False
+            pause = max(self._rest(asked_at), self._interval)
             if found and not after_loss and pause == self._interval:
                 self.suspect()  # The more thorough comparison may find more.
         except Exception as error:
@@ -109,8 +110,14 @@ class Agreement:
             )
             LOG.debug("That error's traceback", exc_info=True)
             pause = min(2 << min(self.failures, 16), self._interval)
+            pause = max(pause, self._rest(asked_at) if self.failures > 1 else 0)
         self._due = self._clock() + pause * self._dice.uniform(1 - JITTER, 1 + JITTER)
         self._running.remove(began)
+
+    def _rest(self, asked_at: float) -> float:
+        return float(
+            min(REST * (self._clock() - asked_at - SETTLE), 4 * self._interval)
+        )
 
     def compare(self, after_loss: bool = True) -> list[Difference]:
         """It waits for the server, so this is not for the loop.

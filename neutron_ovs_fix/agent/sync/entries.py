@@ -1,22 +1,16 @@
-"""Compare l2population's entries with the cached ports, which other checks confirm.
-
-l2population itself is not asked. Its list costs the server hosts times ports, and names
-a migrating guest under both of its hosts.
-"""
+"""Compare l2population's entries with the cached ports, which other checks confirm."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any, Iterable
 
-from neutron_lib import constants
-
 from neutron_ovs_fix.agent.flows.messages import mac_text
-from neutron_ovs_fix.agent.sync.hosts import host_of
+from neutron_ovs_fix.agent.sync import lacking
 from neutron_ovs_fix.agent.sync.members import SAMPLE
 from neutron_ovs_fix.agent.sync.resources import BUSY
 from neutron_ovs_fix.agent.sync.survey import Check, Difference, Survey
-from neutron_ovs_fix.agent.wiring.l2population import ON_MANY_HOSTS, Entries, Heard
+from neutron_ovs_fix.agent.wiring.l2population import Entries, Heard
 
 #: One comparison asks about the ports of so many networks at most.
 _NETWORKS = 5
@@ -58,7 +52,9 @@ def entries(book: Entries, survey: Survey) -> Check:
         if stale.entries or stale.addresses:
             pushes = survey.parts.tunnels
             survey.on_loop(functools.partial(book.withdraw, mapping, stale, pushes))
-        added = _add_lacking(survey, now, mapping, settled)
+        old = earlier[id_].entries
+        quiet = {m: p for m, p in settled.items() if now.entries.get(m) is old.get(m)}
+        added = lacking.add(survey, now, mapping, quiet)
         if now.must_list is None or id_ in answers:
             now.must_list = now.must_list is None and bool(added)
         for mac in sorted({*stale.entries, *stale.addresses.values(), *added}):
@@ -89,59 +85,10 @@ def _stale(earlier: Heard, now: Heard, ports: dict[str, Any], gone: set[str]) ->
         {
             address: mac
             for address, mac in earlier.addresses.items()
-            if mac in ports and address not in _addresses(ports[mac])
+            if mac in ports and address not in lacking.addresses(ports[mac])
             if now.addresses.get(address) == mac
         },
     )
-
-
-def _add_lacking(
-    survey: Survey, heard: Heard, mapping: Any, ports: dict[str, Any]
-) -> list[str]:
-    """Returns the MACs of other hosts' ports whose entries were missing or wrong."""
-    agent, client = survey.parts.agent, survey.parts.client
-    hosts = {mac: host_of(port) for mac, port in ports.items() if port.fixed_ips}
-    hosts = {
-        m: host for m, host in hosts.items() if host not in (None, agent.conf.host)
-    }
-    heard.were_active.update(hosts)
-
-    def lacks(mac: str) -> bool:
-        host, entry, known = hosts[mac], heard.entries.get(mac), client.endpoints
-        if ports[mac].device_owner in ON_MANY_HOSTS:  # It needs only the broadcasts.
-            tunnel = agent.tun_br_ofports[mapping.network_type].get(known.get(host, ""))
-            return tunnel not in mapping.tun_ofports
-        if entry and host not in known and entry.endpoint not in known.values():
-            known[host] = entry.endpoint
-        is_whole = all(heard.addresses.get(a) == mac for a in _addresses(ports[mac]))
-        return not (entry and is_whole and entry.endpoint == known.get(host))
-
-    lacking = set(filter(lacks, hosts))
-    # Unless another entry bears a host's endpoint out, it may have got a new one.
-    doubted = {hosts[m] for m in lacking} - {hosts[m] for m in hosts.keys() - lacking}
-    if doubted - survey.memory.hosts_without_endpoint:
-        client.list_endpoints(mapping.network_type)
-        survey.memory.hosts_without_endpoint |= doubted - client.endpoints.keys()
-    added = [
-        mac
-        for mac in sorted(lacking)
-        if hosts[mac] in client.endpoints and lacks(mac)
-        if survey.cache.port(ports[mac].id) is ports[mac]
-    ]
-    for mac in added:
-        is_named = ports[mac].device_owner not in ON_MANY_HOSTS
-        pairs = [[mac, address] for address in _addresses(ports[mac]) if is_named]
-        network = {
-            "network_type": mapping.network_type,
-            "segment_id": mapping.segmentation_id,
-            "ports": {client.endpoints[hosts[mac]]: [constants.FLOODING_ENTRY, *pairs]},
-        }
-        agent.add_fdb_entries(agent.context, {ports[mac].network_id: network})
-    return added
-
-
-def _addresses(port: Any) -> set[str]:
-    return {str(ip.ip_address) for ip in port.fixed_ips}
 
 
 def _by_mac(ports: Iterable[Any], networks: set[str]) -> dict[str, dict[str, Any]]:

@@ -20,30 +20,33 @@ def host_of(port: Any) -> Any:
 def tunnels(survey: Survey) -> Check:
     """Without l2population, a host announces its tunnel once, when its agent starts.
 
-    To ask for the list announces ours to every host. So that takes a new host, and
-    either a loss or too few new tunnels.
+    To ask for the list announces ours to every host. So that takes more new hosts than
+    there have been new tunnels since the last sign of loss.
     """
-    agent, client, memory = survey.parts.agent, survey.parts.client, survey.memory
-    memory.may_lack_tunnels |= survey.after_loss
+    agent, known, memory = (
+        survey.parts.agent,
+        survey.parts.client.endpoints,
+        survey.memory,
+    )
     yield None
-    if agent.l2_pop or not client.endpoints:
+    if agent.l2_pop or not known:
         return
     ports = (p for p in survey.cache.ports() if p.network_id in survey.tunnelled)
-    known = {None, agent.conf.host, *client.endpoints, *memory.hosts_without_endpoint}
-    strangers = set(map(host_of, ports)) - known
-    heard_of = {a for by in agent.tun_br_ofports.values() for a in by.copy()}
-    new_tunnels = (
-        0 if memory.may_lack_tunnels else len(heard_of - {*client.endpoints.values()})
+    new_hosts = set(map(host_of, ports)) - {None, *known, *memory.unlisted_hosts}
+    ends = {address for by in agent.tun_br_ofports.values() for address in by.copy()}
+    new_ends = (
+        () if survey.after_loss else ends - {*known.values(), *memory.old_tunnels}
     )
-    if len(strangers) <= new_tunnels:
-        return
-    for kind in agent.tunnel_types:
-        for address in client.list_endpoints(kind) - {agent.local_ip}:
+    for kind in (
+        agent.tunnel_types if len(new_hosts - {agent.conf.host}) > len(new_ends) else ()
+    ):
+        for address in survey.list_endpoints(kind) - {agent.local_ip}:
             if address not in agent.tun_br_ofports[kind]:
                 agent.tunnel_update(agent.context, tunnel_ip=address, tunnel_type=kind)
                 yield Difference("lost_host_update", f"the tunnel to {address}")
-    memory.hosts_without_endpoint |= strangers - client.endpoints.keys()
-    memory.may_lack_tunnels = False
+    memory.unlisted_hosts |= new_hosts
+    if new_hosts or survey.after_loss:
+        memory.old_tunnels = ends
 
 
 def routers(survey: Survey) -> Check:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import datetime
 import functools
 import json
 
@@ -10,6 +11,7 @@ from neutron_ovs_fix.agent.sync.survey import Check, Difference, Survey, changed
 
 #: A network on which more ports than this are known to have changed is busy.
 BUSY = 20
+_CATCH_UP = datetime.timedelta(minutes=10)
 
 
 def rules(survey: Survey) -> Check:
@@ -48,8 +50,8 @@ def ports(survey: Survey) -> Check:
 def neighbours(survey: Survey) -> Check:
     """The ports of the tunnelled networks.
 
-    A busy one is put off until it is quiet, or there is a sign of loss. Every host
-    would ask for all that changes there, and has heard it.
+    Every host would ask for all that changes on a busy one, and has heard it. So unless
+    there is a sign of loss, its last ten minutes are put off until it is quiet.
     """
     since, behind = survey.since, survey.memory.behind
     changes = collections.Counter(
@@ -57,18 +59,18 @@ def neighbours(survey: Survey) -> Check:
         for port in survey.before["Port"].values()
         if since and port.updated_at and port.updated_at >= since
     )
+    busy = {id_ for id_ in survey.tunnelled if changes[id_] > BUSY}
     by_time, found = collections.defaultdict(list), {}
-    for id_ in survey.tunnelled if since else ():
-        if survey.after_loss or changes[id_] <= BUSY:
-            by_time[behind.get(id_, since)].append(id_)
-        else:
-            behind.setdefault(id_, since)
+    for id_ in survey.tunnelled:
+        if since and id_ not in busy:
+            by_time[max(behind.get(id_, since), since - _CATCH_UP)].append(id_)
+        elif since and survey.after_loss:
+            by_time[since].append(id_)
     for time, ids in by_time.items():
         found.update(survey.cache.pull("Port", network_id=ids, **changed(time)))
     yield None
     yield from survey.apply("Port", found)
-    busy = survey.tunnelled.keys() - {id_ for ids in by_time.values() for id_ in ids}
-    survey.memory.behind = {id_: behind[id_] for id_ in busy & behind.keys()}
+    survey.memory.behind = {id_: behind.get(id_, since) for id_ in busy}
 
 
 def networks(survey: Survey) -> Check:

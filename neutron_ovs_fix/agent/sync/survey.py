@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import functools
 from typing import Any, Callable, Collection, Iterator, Mapping, NamedTuple, Optional
 
 from neutron.api.rpc.callbacks import events
@@ -66,8 +67,10 @@ class Memory:
     behind: dict[str, Any] = dataclasses.field(default_factory=dict)
     #: The subports of each trunk that differed last time.
     trunks: dict[str, Any] = dataclasses.field(default_factory=dict)
-    hosts_without_endpoint: set[str] = dataclasses.field(default_factory=set)
-    may_lack_tunnels: bool = False
+    #: The hosts whose endpoints need not be asked for, and the tunnels that cannot be
+    #: those of any other new host.
+    unlisted_hosts: set[str] = dataclasses.field(default_factory=set)
+    old_tunnels: set[str] = dataclasses.field(default_factory=set)
     #: What is left for the loop to do. One that returns False comes again.
     chores: list[Callable[[], object]] = dataclasses.field(default_factory=list)
 
@@ -81,6 +84,8 @@ class Survey(Needs):
         self.parts, self.cache, self.memory = parts, parts.cache, memory
         self.after_loss, self.on_loop = after_loss, memory.chores.append
         memory.comparisons += 1
+        #: Once is enough, since the server then calls every host.
+        self.list_endpoints = functools.lru_cache(None)(parts.client.list_endpoints)
         #: What this comparison has put into the cache, by id. None is a deletion.
         self.taken: dict[str, Any] = {}
 

@@ -8,7 +8,7 @@ import statistics
 from importlib import metadata
 
 from tests.benchmark.agent import full_host, measures, report
-from tests.benchmark.agent.rig import Rig
+from tests.benchmark.agent.rig import Rig, grow
 from tests.sandbox.cloud import Cloud
 from tests.sandbox.processes import log_dir
 
@@ -31,13 +31,6 @@ def parse_arguments():
     add("--keep", action="store_true", help="take other sizes from the last run")
     add("--cycles", type=int, help="instead, follow our memory over this many plugs")
     return parser.parse_args()
-
-
-def grow(rig, count):
-    for done in range(0, count, 100):
-        guests = rig.new_guests(min(100, count - done))
-        rig.plug(guests)
-        rig.wait_for_status(guests, "ACTIVE")
 
 
 def in_turn(rig, spares, arguments):

@@ -212,3 +212,10 @@ class Rig:
         finally:
             watch.kill()
             watch.wait()
+
+
+def grow(rig, count):
+    for done in range(0, count, 100):
+        guests = rig.new_guests(min(100, count - done))
+        rig.plug(guests)
+        rig.wait_for_status(guests, "ACTIVE")

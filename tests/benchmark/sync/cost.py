@@ -6,9 +6,8 @@ import time
 import kombu
 
 from neutron_ovs_fix.agent.sync.watermark import SLACK
-from tests.benchmark.agent.__main__ import grow
 from tests.benchmark.agent.crowd import Crowd
-from tests.benchmark.agent.rig import Rig, cpu_of_family
+from tests.benchmark.agent.rig import Rig, cpu_of_family, grow
 from tests.sandbox.server import write_config
 
 COMPARISONS, IDLE_SECONDS = 10, 20

@@ -1,7 +1,9 @@
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from neutron_ovs_fix.agent.sync import agreement
 from neutron_ovs_fix.commands.check.simulation.resources import Binding
 from tests.unit.agent.steps import ELSEWHERE, admitted, id_of, running
 
@@ -19,6 +21,16 @@ def remote_port(host, network="far", **fields):
 def senders(host):
     """The addresses that the guest at ofport 5 admits as members."""
     return {address.partition("/")[0] for address in admitted(host, 5)}
+
+
+def meanwhile(action):
+    """It happens between the questions of the next comparisons and their repairs."""
+    return mock.patch.object(agreement.time, "sleep", lambda _seconds: action())
+
+
+def compare(host):
+    with host.server.off_the_loop():
+        return host.agent._loop.agreement.compare()
 
 
 @pytest.fixture

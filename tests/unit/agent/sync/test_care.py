@@ -17,22 +17,18 @@ from tests.unit.agent.steps import (
     time_out,
     unheard,
 )
-from tests.unit.agent.sync.conftest import UNNOTICED, remote_port, senders
+from tests.unit.agent.sync.conftest import (
+    UNNOTICED,
+    compare,
+    meanwhile,
+    remote_port,
+    senders,
+)
 
 
 def ports_sent(calls):
     pulls = (call for call in calls if getattr(call, "resource_type", "") == "Port")
     return sum(len(call.answer) for call in pulls)
-
-
-def meanwhile(action):
-    """It happens between the questions of the next comparisons and their repairs."""
-    return mock.patch.object(agreement.time, "sleep", lambda _seconds: action())
-
-
-def compare(host):
-    with host.server.off_the_loop():
-        return host.agent._loop.agreement.compare()
 
 
 def test_with_nothing_changed_few_ports_are_sent_and_nothing_is_written(host, guest):
@@ -150,6 +146,17 @@ def test_a_silent_server_is_asked_ever_less_often_and_never_by_the_loop(host, gu
     assert {call.filter_kwargs["id"][0][:8] for call in calls} == {"00000000"}
     host.server.away = False
     assert_sound(host)
+
+
+def test_a_question_that_always_times_out_is_asked_seldom(host, guest):
+    def before_call(name):
+        if name == "security_group_info_for_devices":
+            host.clock.now += 60
+            time_out()
+
+    calls, host.server.before_call = calls_of(host), before_call
+    host.settle(1200)
+    assert sum(hasattr(call, "devices") for call in calls) <= 6
 
 
 def test_a_slow_server_gets_a_longer_rest(host, guest):

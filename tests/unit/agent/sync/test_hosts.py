@@ -1,10 +1,12 @@
 """l2population's entries and the tunnels, when a push about them is lost."""
 
+import dataclasses
 from unittest import mock
 
 import pytest
 
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.sync import members
 from neutron_ovs_fix.commands.check.simulation.resources import Binding
 from tests.unit.agent.steps import (
     ELSEWHERE,
@@ -15,7 +17,7 @@ from tests.unit.agent.steps import (
     running,
     unheard,
 )
-from tests.unit.agent.sync.conftest import UNNOTICED, remote_port
+from tests.unit.agent.sync.conftest import UNNOTICED, compare, meanwhile, remote_port
 from tests.unit.agent.wiring.test_tunnels import has_tunnel, tell
 
 ENDPOINTS = [
@@ -89,6 +91,14 @@ def test_a_guest_that_is_not_active_yet_keeps_its_entry(host, far):
     assert repairs(host) == {}
 
 
+def endpoint_of(host, port):
+    flows = host.tables["br-tun"].flows
+    (actions,) = (f.actions for key, f in flows.items() if ("dl_dst", port.mac) in key)
+    ofport = int(actions.rpartition("output:")[2])
+    rows = (row for row in host.ovsdb.rows.values() if row.bridge == "br-tun")
+    return next(row.options["remote_ip"] for row in rows if row.ofport == [ofport])
+
+
 def lists_asked_for(calls):
     """Each of these makes the server call every host."""
     return [
@@ -129,6 +139,42 @@ def test_a_host_that_has_got_a_new_endpoint_keeps_it(host, far):
         host.settle(2 * UNNOTICED)
     assert has_tunnel(host, "192.0.2.11")
     assert repairs(host) == {}
+
+
+def test_an_entry_that_is_still_to_be_announced_anew_overrules_no_other(host, far):
+    second = remote_port(host, "network")
+    tell(host, second, [second.mac, second.address])
+    with mock.patch.dict(ENDPOINTS[0], ip_address="192.0.2.11"):
+        tell(host, far, [far.mac, far.address], address="192.0.2.11")
+        host.settle(2 * UNNOTICED)
+    assert {endpoint_of(host, port) for port in (far, second)} == {"192.0.2.11"}
+
+
+def test_a_port_on_another_segment_gets_no_entry(host, far):
+    port = remote_port(host, "network", status="DOWN")
+    port.network = dataclasses.replace(port.network, type="vlan")
+    host.server.update_port(port.id, status="ACTIVE")
+    host.settle(2 * UNNOTICED)
+    assert not on_br_tun(host, port.mac)
+    assert repairs(host) == {}
+
+
+def test_an_entry_that_is_pushed_during_the_comparison_stays(host, far):
+    pair = [far.mac, far.address]
+    with meanwhile(lambda: tell(host, far, pair, address="192.0.2.10")):
+        assert compare(host) == []
+    assert endpoint_of(host, far) == "192.0.2.10"
+
+
+def test_a_port_whose_deletion_is_unheard_does_not_get_its_entry_back(host, far):
+    with unheard(host):
+        host.server.delete_port(far.id)
+    heir = remote_port(host, "network", address=far.address)
+    tell(host, far, [far.mac, far.address], how="remove")
+    tell(host, heir, [heir.mac, heir.address])
+    with mock.patch.object(members, "_examine", lambda *_: ()):
+        compare(host)
+    assert not on_br_tun(host, far.mac)
 
 
 def test_a_host_without_an_endpoint_is_asked_about_once(host, far):
@@ -216,6 +262,8 @@ def test_without_l2population_a_new_host_gets_its_tunnel(
     new = {"ip_address": "192.0.2.9", "host": "another-host"}
     listed = host.server._on_tunnel_sync()["tunnels"]
     host.server._on_tunnel_sync = lambda **_: {"tunnels": [*listed, new]}
+    host.agent._loop.agreement.suspect()
+    host.settle(UNNOTICED)
     if is_heard:
         host.agent.tunnel_update(None, tunnel_ip="192.0.2.9", tunnel_type="vxlan")
     remote_port(host, "network")

@@ -21,10 +21,10 @@ SOURCE = "192.0.2.9"
 ROUTER = "network:router_interface_distributed"
 
 
-def tell(host, port, *pairs, address=SOURCE):
+def tell(host, port, *pairs, address=SOURCE, how="add"):
     segment = {"network_type": "vxlan", "segment_id": port.network.segmentation_id}
     entries = {port.network.id: {**segment, "ports": {address: list(pairs)}}}
-    host.agent.add_fdb_entries(None, fdb_entries=entries)
+    getattr(host.agent, f"{how}_fdb_entries")(None, fdb_entries=entries)
 
 
 def has_tunnel(host, address):
