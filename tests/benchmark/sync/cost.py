@@ -4,9 +4,10 @@ import re
 import time
 
 import kombu
+import pymysql
 
 from neutron_ovs_fix.agent.sync.watermark import SLACK
-from tests.benchmark.agent.crowd import Crowd
+from tests.benchmark.agent.crowd import _copy_port
 from tests.benchmark.agent.rig import Rig, cpu_of_family, grow
 from tests.sandbox.server import write_config
 
@@ -72,7 +73,10 @@ def measure(cloud, ports, members):
     rig = Rig(cloud, networks=5, group=group)
     _start(rig, interval=0)
     grow(rig, ports)
-    Crowd(rig, members)
+    member = rig.far_port(security_groups=[group])["id"]
+    _copy_port(
+        rig.connect().cursor(pymysql.cursors.DictCursor), member, members - ports - 1
+    )
     idle = _spent(rig, lambda: time.sleep(IDLE_SECONDS))  # The length is the measure.
     _start(rig, interval=3)
     _await(rig, SLACK // 4 + 2)
