@@ -222,6 +222,9 @@ class Checks:
         return _failed(f"{row.name} has been given no ofport.", "start ovs-vswitchd")
 
     def _tag(self, row: Interface) -> Conclusion:
+        if row.is_quarantined and not row.is_open:
+            cure = f"neutron-ovs-fix agent release {shlex.quote(row.port_id or '')}"
+            return _failed(f"{row.name} is quarantined on this host.", cure)
         outcome = self._survey.health.tag(row)
         if outcome is health.CLOSED:
             outcome = health.on_the_dead_vlan(row)

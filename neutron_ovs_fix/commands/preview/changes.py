@@ -24,7 +24,6 @@ _NOT_OF_FLOWS = {
     *("wrong_tag", "dead_vlan", "deleted_port", "unbound_port", "failed_binding"),
     *("missing_row", "empty_trunk"),
 }
-_QUARANTINED = "It is quarantined on this host."
 
 
 class Change(NamedTuple):
@@ -37,7 +36,7 @@ class Change(NamedTuple):
     why: str
 
 
-def changes(survey: Survey, quarantined: Collection[str], long: bool) -> list[Change]:
+def changes(survey: Survey, long: bool) -> list[Change]:
     """With `long`, each flow that goes has a line of its own."""
     # The audit spares what a stopped guest has left, because stock relies on that.
     rows = [
@@ -49,8 +48,8 @@ def changes(survey: Survey, quarantined: Collection[str], long: bool) -> list[Ch
     leftovers = judge(dataclasses.replace(survey.snapshot, interfaces=rows))
     stale = {found.identity for found in leftovers.flows}
     return [
-        *(_statuses(survey, survey.answer, quarantined) if survey.answer else ()),
-        *_tags(survey, quarantined),
+        *(_statuses(survey, survey.answer) if survey.answer else ()),
+        *_tags(survey),
         *_foreign_flows(survey, stale, long),
         *map(_rewritten, (p for p in survey.problems if p.kind not in _NOT_OF_FLOWS)),
         *_leftovers(leftovers, long),
@@ -116,17 +115,17 @@ def _refusal(port: CloudPort | None, answer: Answer) -> str:
     return ""
 
 
-def _why_closed(row: Interface, survey: Survey, quarantined: Collection[str]) -> str:
+def _why_closed(row: Interface, survey: Survey) -> str:
     answer = survey.answer
     if row.ofport == -1:
         return "It has no device."
-    if row.port_id in quarantined:
-        return _QUARANTINED
+    if row.is_quarantined:
+        return "It is quarantined on this host."
     is_known = answer and row.name in answer.of_rows
     return _refusal(answer.of_rows[row.name], answer) if answer and is_known else ""
 
 
-def _tags(survey: Survey, quarantined: Collection[str]) -> Iterator[Change]:
+def _tags(survey: Survey) -> Iterator[Change]:
     snapshot, bridge = survey.snapshot, survey.snapshot.integration_bridge
     # Without the cloud, a row on the dead VLAN may be meant to be there.
     kinds = ("wrong_tag", "dead_vlan") if survey.answer else ("wrong_tag",)
@@ -137,16 +136,14 @@ def _tags(survey: Survey, quarantined: Collection[str]) -> Iterator[Change]:
         if not is_ours or tag is None:
             continue
         now = str(tag or "none")
-        if why := _why_closed(row, survey, quarantined):
+        if why := _why_closed(row, survey):
             if row.is_open:
                 yield Change("tag", row.name, port_id, now, f"{DEAD_VLAN}, closed", why)
         elif why := wrong.get(row.name, ""):
             yield Change("tag", row.name, port_id, now, "its network's VLAN", why)
 
 
-def _statuses(
-    survey: Survey, answer: Answer, quarantined: Collection[str]
-) -> Iterator[Change]:
+def _statuses(survey: Survey, answer: Answer) -> Iterator[Change]:
     if not survey.snapshot.has_all_ports:
         return
     rows = {
@@ -159,7 +156,7 @@ def _statuses(
         if port.vif_type not in PLUGGED or port.is_on_many_hosts or port.migrating_to:
             continue
         if row:
-            why = _why_closed(row, survey, quarantined)
+            why = _why_closed(row, survey)
         elif port.owner.startswith("compute:"):
             why = "It is on no bridge."
         else:

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import argparse
 import logging
-from typing import Any, Collection, Sequence
+from typing import Any, Sequence
 
 from neutron_ovs_fix.commands.audit import snapshots
 from neutron_ovs_fix.commands.audit.faults.survey import Survey
-from neutron_ovs_fix.commands.audit.read.text import cells
 from neutron_ovs_fix.commands.audit.report.tally import run_gauges
 from neutron_ovs_fix.commands.output import metrics
 from neutron_ovs_fix.commands.output.progress import progress_line
 from neutron_ovs_fix.commands.output.report import Report
 from neutron_ovs_fix.commands.output.status import Failure, Status
-from neutron_ovs_fix.commands.preview.changes import changes
+from neutron_ovs_fix.commands.preview.changes import Change, changes
 
 LOG = logging.getLogger(__name__)
 
 COLUMNS = ("Change", "Subject", "Port ID", "Now", "After", "Why")
-#: Our agent notes each quarantined port under this key, followed by its ID.
-_QUARANTINE = "ovs_fix_quarantine_"
 
 
 class Preview(Report):
@@ -70,35 +67,30 @@ class Preview(Report):
             return ("Host", *COLUMNS), list(rows)
         return COLUMNS, [row[1:] for row in rows]
 
-    def _here(self) -> Sequence[Any]:
+    def _here(self) -> list[Change]:
         switch = self._snapshots.switch()
-        (root,) = switch.select({"Open_vSwitch": ["external_ids"]})["Open_vSwitch"]
-        keys = [
-            key.partition(_QUARANTINE) for key in cells.from_json(root["external_ids"])
+        if not self._args.wait:
+            return self._changes("", self._snapshots.of(switch))
+        earlier = set(self._changes("", self._snapshots.of(switch)))
+        self._snapshots.pause(self._args.wait)
+        self._notes.clear()
+        return [
+            c for c in self._changes("", self._snapshots.of(switch)) if c in earlier
         ]
-        quarantined = {port_id for before, _, port_id in keys if not before}
-        survey, lasting = self._snapshots.of(switch), None
-        if self._args.wait:
-            lasting = set(changes(survey, quarantined, self._args.long))
-            self._snapshots.pause(self._args.wait)
-            survey = self._snapshots.of(switch)
-        found = self._changes("", survey, quarantined)
-        return [change for change in found if lasting is None or change in lasting]
 
-    def _in_dumps(self) -> list[tuple[str, Sequence[Any]]]:
-        found: list[tuple[str, Sequence[Any]]] = []
+    def _in_dumps(self) -> list[tuple[str, list[Change]]]:
+        found: list[tuple[str, list[Change]]] = []
         for host, survey in self._snapshots.of_dumps():
             if isinstance(survey, Failure):
                 self._notes.append((logging.ERROR, f"{host}: {survey}"))
                 found.append((host, []))
             else:
-                found.append((host, self._changes(f"{host}: ", survey, ())))
+                found.append((host, self._changes(f"{host}: ", survey)))
             del survey
         return found
 
-    def _changes(
-        self, prefix: str, survey: Survey, quarantined: Collection[str]
-    ) -> Sequence[Any]:
+    def _changes(self, prefix: str, survey: Survey) -> list[Change]:
+        self._snapshots.surveyor.compare_firewalls(survey)
         self._notes += ((logging.WARNING, prefix + gap) for gap in survey.gaps)
         self._notes += ((logging.ERROR, prefix + d) for d in survey.snapshot.damage)
-        return changes(survey, quarantined, self._args.long)
+        return changes(survey, self._args.long)

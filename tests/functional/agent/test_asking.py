@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from neutron_ovs_fix import VERSION
-from tests.sandbox.audit import AUDIT, audit
+from tests.sandbox.audit import AUDIT, audit, diagnose
 from tests.sandbox.bench import Bench
 from tests.sandbox.probes import Probes
 from tests.sandbox.processes import wait_for
@@ -97,6 +97,10 @@ def test_a_quarantine_holds_until_its_release(bench):
             assert ask(host, "quarantine", guest.address)[0] == 0
         pings = probes.forbidden(witness, guest), probes.forbidden(guest, witness)
         guest.wait_for_status("DOWN")
+        found = audit(host, "--wait=0", cloud=True).rows
+        assert guest.id not in [row["Port ID"] for row in found]
+        cure = diagnose(host, guest.id, cloud=True).rows[-1]["Cure"]
+        assert cure == f"neutron-ovs-fix agent release {guest.id}"
         swap(host)
         for bridge in "br-int", "br-tun", "br-phys":  # So that it is back sooner.
             host.switch.vsctl("set", "Controller", bridge, "max_backoff=1000")

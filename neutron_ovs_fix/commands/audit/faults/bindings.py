@@ -91,7 +91,7 @@ def of_settings(row: Interface, wiring: Wiring, answer: Answer) -> Problem | Non
         return None
     steps = wiring.flows_at(row).steps
     if not row.is_open:
-        if is_meant_to_be_closed(port, answer):
+        if row.is_quarantined or is_meant_to_be_closed(port, answer):
             return None
         return health.on_the_dead_vlan(row)._replace(cure=RESTART)
     if not port.enabled and row.place.tag and not steps & step.DROPPED:

@@ -28,6 +28,8 @@ COLUMNS = {
 DEAD_VLAN = 4095
 #: The key of other_config in which our agent keeps a fenced row's local VLAN.
 HELD_VLAN = "ovs_fix_vlan"
+#: In the root row's external_ids, this and a port's ID say that it is quarantined.
+_QUARANTINE = "ovs_fix_quarantine_"
 LOCAL_OFPORT = 65534
 TUNNELS = {"vxlan", "gre", "ip6gre", "geneve"}
 TRUNK_BRIDGE = "tbr-"
@@ -91,6 +93,8 @@ class Interface(NamedTuple):
     pairs: frozenset[str] | None = None
     #: The cloud says that this row without a device is a stopped guest's.
     is_stopped: bool = False
+    #: Our agent is to keep it closed. Only a running switch shows that.
+    is_quarantined: bool = False
 
     @property
     def id_or_start(self) -> str | None:
@@ -247,7 +251,21 @@ def _placement(row: Row, bridge: str | None) -> Placement:
 
 
 def interfaces(tables: Tables, places: Mapping[str, Placement]) -> list[Interface]:
-    return [_interface(row, places) for row in tables["Interface"]]
+    found = [_interface(row, places) for row in tables["Interface"]]
+    ids = _quarantined(tables)
+    return [i._replace(is_quarantined=True) if i.port_id in ids else i for i in found]
+
+
+def _quarantined(tables: Tables) -> set[str]:
+    """The IDs of those ports, and of the subports of any that is a trunk's parent."""
+    keys = (
+        key for row in tables.get("Open_vSwitch", ()) for key in row["external_ids"]
+    )
+    ids = {key[len(_QUARANTINE) :] for key in keys if key.startswith(_QUARANTINE)}
+    for noted in (row["external_ids"] for row in (tables["Interface"] if ids else ())):
+        if noted.get("iface-id") in ids:
+            ids.update(re.findall(r"[\w-]+", noted.get("subport_ids", "")))
+    return ids
 
 
 def _interface(row: Row, places: Mapping[str, Placement]) -> Interface:

@@ -160,12 +160,13 @@ class Switch:
             raise Failure(f"OVSDB answered {str(results)[:200]}") from error
 
     def _tables(self) -> Tables:
+        columns = {**snapshot.COLUMNS, "Open_vSwitch": ("external_ids",)}
         return {
             table: [
                 {column: cells.from_json(cell) for column, cell in row.items()}
                 for row in rows
             ]
-            for table, rows in self.select(snapshot.COLUMNS).items()
+            for table, rows in self.select(columns).items()
         }
 
     def _flows(self, bridge: str, found: dumps.Dumps) -> list[DumpedFlow]:

@@ -24,8 +24,8 @@ def host():
     return read(HEALTHY[0])
 
 
-def listed(host, answer, quarantined=()):
-    found = changes(survey(host, answer), quarantined, long=False)
+def listed(host, answer):
+    found = changes(survey(host, answer), long=False)
     return [(change.kind, change.subject, change.after) for change in found]
 
 
@@ -66,7 +66,8 @@ def test_a_stopped_guest_loses_its_flows_although_the_audit_spares_them(host):
 def test_a_port_that_must_pass_nothing_is_closed(host, is_quarantined):
     row = filtered_guest(host)
     answer = agreeing(host, row, enabled=is_quarantined)
-    assert listed(host, answer, [row.port_id] * is_quarantined) == [
+    change_row(host, row, is_quarantined=is_quarantined)
+    assert listed(host, answer) == [
         ("status", row.name, "DOWN"),
         ("tag", row.name, "4095, closed"),
     ]
@@ -84,5 +85,5 @@ def test_a_wrong_tag_and_a_wrong_status_are_put_back(host):
 
 def test_a_flow_that_was_added_by_hand_goes(host):
     add_flow(host, flow := "table=0, priority=77,udp actions=drop")
-    (change,) = changes(survey(host), (), long=True)
+    (change,) = changes(survey(host), long=True)
     assert (change.now, change.after) == (f"br-int {flow}", "deleted")
