@@ -6,6 +6,8 @@ import itertools
 import threading
 from typing import Generator, Iterable, Iterator
 
+from oslo_utils import uuidutils
+
 from neutron_ovs_fix.agent import jobs
 from neutron_ovs_fix.agent.control import health, history, server
 from neutron_ovs_fix.agent.control.quarantine import Quarantine
@@ -38,11 +40,13 @@ class Control:
         self._parts, self._ports = parts, parts.ledger.ports
         self._repairs, self._healer, self._agreement = repairs, healer, agreement
         self.health = health.Health(parts, restart, sweep, healer, agreement)
-        self.history, self._quarantine = history.History(parts), Quarantine(parts)
+        self.history, self.quarantines = history.History(parts), Quarantine(parts)
         #: Lists of ports. Each stays until the iteration that has taken it is over.
         self._to_rewrite: list[list[str]] = []
         self._taken: list[list[str]] = []
         self._resyncing = threading.Lock()
+        #: Holds the last comparison's failures, as rows, once that has ended.
+        self._outcome: list[list[tuple[str, str, str]]] = [[]]
         repairs.listeners.append(self._note_repair)
 
     def open(self, path: str) -> None:
@@ -55,7 +59,7 @@ class Control:
     def take_orders(self) -> None:
         """Only the loop may change the ledger, and so it calls this."""
         self._taken = list(self._to_rewrite)  # First, since one may follow a release.
-        self._quarantine.enforce()
+        self.quarantines.enforce()
         for port_id in itertools.chain(*self._taken):
             # Nova might take the report for a migrating port for the target's.
             stays = not is_migrating(self._parts.cache.port(port_id))
@@ -70,10 +74,10 @@ class Control:
         if port_id in self._ports or port_id in self.history.entries:
             self.history.note(port_id, "repaired", reason)
 
-    def _find(self, text: str | None, *others: Iterable[str]) -> str:
-        """The id of the port that is here, or else of one among the `others`."""
+    def _find(self, text: str | None, *lists: Iterable[str]) -> str:
+        """The id of the port that fits, in the first of these lists that has one."""
         word = str(text).lower()
-        for port_ids in map(list, (self._ports, *others)):
+        for port_ids in map(list, lists):
             found = [id_ for id_ in port_ids if self._fits(id_, word)]
             if len(found) > 1:
                 raise Refusal(f"{text} fits several ports: {', '.join(found[:10])}.")
@@ -103,17 +107,19 @@ class Control:
         checks = list(self.health.checks())
         rows = [(name, version, "") for name, version in health.VERSIONS.items()]
         rows += [*checks, *self.health.pending()]
-        for port_id, since in sorted(self._quarantine.since.copy().items()):
+        for port_id, since in sorted(self.quarantines.since.copy().items()):
             rows.append(("quarantined", port_id, f"since {since}"))
         is_unwell = any(check.state != "ok" for check in checks)
         return Answer(("Item", "State", "Detail"), rows, int(is_unwell))
 
     def port(self, text: str | None) -> Answer:
         parts = self._parts
-        port_id = self._find(text, self._quarantine.since, self.history.entries)
+        port_id = self._find(
+            text, self._ports, self.quarantines.since, self.history.entries
+        )
         (state, why), port = self._state(port_id), self._ports.get(port_id)
         rows = [("id", port_id), ("state", state), ("why", why)]
-        if (since := self._quarantine.since.get(port_id)) is not None:
+        if (since := self.quarantines.since.get(port_id)) is not None:
             rows.append(("quarantined", since))
         if port and (row := port.row):
             rows += ("interface", row.name), ("ofport", str(row.ofport))
@@ -136,39 +142,49 @@ class Control:
 
     def past(self, text: str | None) -> Answer:
         entries = self.history.entries
-        found = list(entries.get(self._find(text, entries), ()))
+        found = list(entries.get(self._find(text, self._ports, entries), ()))
         return Answer(("Time", "Event", "Detail"), found)
 
     # Orders
 
     def quarantine(self, text: str | None) -> Progress:
         # A stopped guest may have no row. One that has moved cannot be closed here.
-        departed = list(self.history.entries)
-        stopped = filter(self._parts.cache.is_bound_here, departed)
-        port_id = self._find(text, self._quarantine.since, stopped)
-        self.history.note(port_id, "quarantined", "by an operator's order")
-        self._quarantine.add(port_id)
-        yield from self._quarantine.until_closed(port_id)
-        since = self._quarantine.since.get(port_id)
+        cache, word = self._parts.cache, str(text).lower()
+        absent = set(filter(cache.is_bound_here, [*self.history.entries, word]))
+        if uuidutils.is_uuid_like(word) and len(word) == 36 and not cache.port(word):
+            absent.add(word)
+        port_id = self._find(text, {*self._ports, *self.quarantines.since, *absent})
+        self._note_order(port_id, "quarantine")
+        self.quarantines.add(port_id)
+        yield from self.quarantines.until_closed(port_id)
+        if port_id not in self._ports:
+            detail = "no row here has its id, so it is closed only if it comes here"
+            return Answer(_STATE, [(port_id, "quarantined", detail)], 1)
+        since = self.quarantines.since.get(port_id)
         return Answer(_STATE, [(port_id, "quarantined", f"since {since}")])
+
+    def _note_order(self, port_id: str, order: str) -> None:
+        if port_id in self._ports or port_id in self.history.entries:
+            self.history.note(port_id, "ordered", order)
 
     def release(self, text: str | None) -> Progress:
         ledger = self._parts.ledger
-        port_id = self._find(text, self._quarantine.since)
-        if port_id not in self._quarantine.since:
+        port_id = self._find(text, self.quarantines.since, self._ports)
+        if port_id not in self.quarantines.since:
             is_subport = port_id in ledger.quarantined
-            advice = " by itself. Release its trunk's parent" * is_subport
+            advice = " by itself. Release its trunk's parent" if is_subport else ""
             raise Refusal(f"Port {port_id} is not quarantined{advice}.")
-        if port_id in self.history.entries:
-            self.history.note(port_id, "released", "by an operator's order")
-        self._quarantine.remove(port_id)
-        yield from self._quarantine.until_stored(port_id)
+        self._note_order(port_id, "release")
+        self.quarantines.remove(port_id)
+        yield from self.quarantines.until_stored(port_id)
         yield from self._rewrite([port_id], "It is released, but not yet wired")
         state, why = self._state(port_id)
         return Answer(_STATE, [(port_id, state, why)], int(state != "wired"))
 
     def resync(self, text: str | None) -> Progress:
-        port_ids = [self._find(text)] if text else sorted(self._ports.copy())
+        port_ids = (
+            [self._find(text, self._ports)] if text else sorted(self._ports.copy())
+        )
         if not self._resyncing.acquire(blocking=False):
             raise Refusal("Another resync is under way.")
         rows: list[tuple[str, str, str]] = []
@@ -186,23 +202,27 @@ class Control:
             # What the server has said may concern other ports than these.
             yield from self._rewrite([], "The comparisons are made")
             # In parts, so that a new guest need not wait for all the others.
-            for start in range(0, 0 if failures else len(port_ids), START_BATCH):
+            for start in () if failures else range(0, len(port_ids), START_BATCH):
                 some = port_ids[start : start + START_BATCH]
                 yield from self._rewrite(some, f"{start} ports are rewritten")
         finally:
             self._repairs.listeners.remove(repaired)
             self._resyncing.release()
         for port_id, (state, why) in zip(port_ids, map(self._state, port_ids)):
-            failures += [(f"port {port_id}", state, why)] * (state == "failing")
+            if state == "failing":
+                failures.append((f"port {port_id}", state, why))
         for name, bridge in self._parts.writer.bridges.copy().items():
-            why = "it has yet to take some flows"
-            failures += [(f"bridge {name}", "failing", why)] * bridge.is_failing
+            if bridge.is_failing:
+                failures.append((f"bridge {name}", "failing", "it lacks some flows"))
         status = 2 if failures else int(bool(rows))
         return Answer(("Subject", "Reason", "Detail"), rows + failures, status)
 
     def _ask_the_server(self) -> Generator[str, None, list[tuple[str, str, str]]]:
         """In a thread of its own, because a call may wait for ever for the broker."""
-        outcome: list[list[tuple[str, str, str]]] = []
+        while not self._outcome:  # So that retries do not pile threads up.
+            yield "The server has yet to answer an earlier resync."
+        self._outcome = []
+        outcome = self._outcome
 
         def ask() -> None:
             try:

@@ -90,12 +90,14 @@ class Health:
         detail = f"last read: {ago(self._read_at)}"
         yield _check("ovsdb", "away", self._read_at < self._iterated_at, detail)
         is_away = not self._restart.has_bridges
-        detail = "has gone or restarted" if is_away else "answers"
-        yield _check("switch", "away", is_away, f"ovs-vswitchd {detail}")
+        detail = f"as the loop last saw it: {ago(self._iterated_at)}"
+        yield _check("switch", "away", is_away, detail)
         is_away = (
             parts.agent.failed_report_state or self._reporting_since + SILENT < now
         )
-        detail = f"the last state report was{' not' * is_away} answered"
+        detail = (
+            "a state report is unanswered" if is_away else "no state report is overdue"
+        )
         yield _check("server", "away", is_away, detail)
         agreed_at = self._agreement.agreed_at
         is_late = (agreed_at or self._started_at) + self._overdue < now
@@ -130,5 +132,6 @@ class Health:
         # If this report arrives, the server is not away.
         wrong = (c for c in self.checks() if c.state != "ok" and c.item != "server")
         problems = [f"{check.item}_{check.state}" for check in wrong]
-        quarantined = len(self._parts.ledger.quarantined)
+        ledger = self._parts.ledger
+        quarantined = sum(port_id in ledger.ports for port_id in ledger.quarantined)
         return {**VERSIONS, "problems": problems, "quarantined": quarantined}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import time
+import weakref
 from typing import Any, Iterable, NamedTuple
 
 from neutron_ovs_fix.agent.neutron.protocols import Details
@@ -74,6 +75,9 @@ class History:
         #: What each port was last wired with, and the rules that are on their way.
         self._wired: dict[str, _Wiring] = {}
         self._coming: dict[str, frozenset[str]] = {}
+        #: By their hashes, so that ports which come one by one still share a set.
+        self._sets: weakref.WeakValueDictionary[int, frozenset[str]]
+        self._sets = weakref.WeakValueDictionary()
 
     def note(self, port_id: str, event: str, detail: str) -> None:
         """Any thread may call this. Of the same entry twice, the later is kept."""
@@ -97,7 +101,9 @@ class History:
         for port_id in self._dirty & plan.release.keys():
             self._conditions.pop(port_id, None)  # It may be wired again at once.
         due = (id_ for batch in plan.batches for id_ in (*batch.wire, *batch.refilter))
-        self._coming.update(rules_of(self._parts, due))
+        for port_id, rules in rules_of(self._parts, due).items():
+            shared = self._sets.setdefault(hash(rules), rules)
+            self._coming[port_id] = shared if shared == rules else rules
 
     def applied(self) -> None:
         parts, ports, changed = self._parts, self._ports, set()

@@ -6,6 +6,7 @@ from typing import Mapping
 
 from oslo_log import log as logging
 
+from neutron_ovs_fix.agent.control.quarantine import Quarantine
 from neutron_ovs_fix.agent.neutron.protocols import Details
 from neutron_ovs_fix.agent.ports import planner
 from neutron_ovs_fix.agent.recovery.sweep import Sweep
@@ -16,7 +17,11 @@ LOG = logging.getLogger(__name__)
 
 
 def apply(
-    parts: Parts, sweep: Sweep, plan: planner.Plan, details: Mapping[str, Details]
+    parts: Parts,
+    sweep: Sweep,
+    plan: planner.Plan,
+    details: Mapping[str, Details],
+    quarantine: Quarantine,
 ) -> None:
     parts.reporter.send()
     parts.stock.update_stale_ofport_rules()
@@ -29,7 +34,8 @@ def apply(
     for batch in plan.batches:
         if batch.can_wait and parts.pacer.is_woken():
             break
-        wiring.wire(parts, batch, details)
+        with quarantine.sparing(batch) as rest:
+            wiring.wire(parts, rest, details)
     if plan.batches:
         teardown.close_rows(parts, planner.rows_to_fence(parts.ledger))
     sweep.advance(parts.jobs.clock())

@@ -92,7 +92,7 @@ class Loop:
 
                 # 4. Apply
                 if snapshot:
-                    apply(parts, self.sweep, plan, details)
+                    apply(parts, self.sweep, plan, details, self.control.quarantines)
                 for batch in () if snapshot else plan.batches:
                     wire(parts, batch, {})
                 if any(plan):

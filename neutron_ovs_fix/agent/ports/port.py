@@ -165,10 +165,10 @@ class Port:
                 "parked",
                 admission.value if admission.is_refusal else "it has no device",
             )
+        if self.closed_until:
+            return "failing", "the agent has closed it for a while, as the log tells"
         if self.waiting or admission is not Admission.OPEN:
             return "waiting", Admission.WAITING.value
-        if self.closed_until:
-            return "waiting", "the agent has closed it for a while, as the log tells"
         return "waiting", "the switch has yet to take its flows"
 
     def is_due(self, now: float) -> bool:

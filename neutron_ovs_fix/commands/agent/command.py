@@ -12,7 +12,7 @@ from neutron_ovs_fix.commands.audit import snapshots
 from neutron_ovs_fix.commands.audit.model import addresses
 from neutron_ovs_fix.commands.output import arguments
 from neutron_ovs_fix.commands.output.report import Report
-from neutron_ovs_fix.commands.output.status import Status
+from neutron_ovs_fix.commands.output.status import Failure, Status
 
 
 def _spelling(text: str) -> str:
@@ -49,7 +49,8 @@ class _Request(Report):
             help="the agent's socket (default: as its configuration says)",
         )
         cloud = parser.add_argument_group(
-            "the cloud", "Taken as by the other commands, but only the agent is asked."
+            "the cloud",
+            "Only this host is asked. --host is refused, and the rest ignored.",
         )
         snapshots.add_cloud_options(cloud, getattr(self.app, "arguments", ()))
         return parser
@@ -57,6 +58,8 @@ class _Request(Report):
     def take_action(
         self, parsed_args: argparse.Namespace
     ) -> tuple[Sequence[str], list[Sequence[Any]]]:
+        if parsed_args.host:
+            raise Failure("agent asks only this host. Run it there, without --host.")
         path = parsed_args.socket or client.socket_path(parsed_args.config)
         answer = client.ask(path, self.word, parsed_args.port, parsed_args.timeout)
         self.status = Status(answer["status"])
@@ -82,7 +85,10 @@ class AgentPort(_Request):
 
 
 class AgentHistory(_Request):
-    """Show what the running agent has done to a port, when and why."""
+    """Show what the running agent has done to a port, when and why.
+
+    Exits 0, or 2 if the agent could not tell.
+    """
 
     word = "history"
 
@@ -99,7 +105,7 @@ class AgentResync(_Request):
 class AgentQuarantine(_Request):
     """Close a port on this host at once, without the server, until it is released.
 
-    Exits 0 when it is closed and that is stored, and otherwise 2.
+    Exits 0 when it is closed, 1 if it has no row here to close, 2 if not finished.
     """
 
     word = "quarantine"

@@ -252,20 +252,19 @@ def _placement(row: Row, bridge: str | None) -> Placement:
 
 def interfaces(tables: Tables, places: Mapping[str, Placement]) -> list[Interface]:
     found = [_interface(row, places) for row in tables["Interface"]]
-    ids = _quarantined(tables)
+    ids = _quarantined(tables, found)
     return [i._replace(is_quarantined=True) if i.port_id in ids else i for i in found]
 
 
-def _quarantined(tables: Tables) -> set[str]:
+def _quarantined(tables: Tables, rows: Sequence[Interface]) -> set[str]:
     """The IDs of those ports, and of the subports of any that is a trunk's parent."""
     keys = (
         key for row in tables.get("Open_vSwitch", ()) for key in row["external_ids"]
     )
     ids = {key[len(_QUARANTINE) :] for key in keys if key.startswith(_QUARANTINE)}
-    for noted in (row["external_ids"] for row in (tables["Interface"] if ids else ())):
-        if noted.get("iface-id") in ids:
-            ids.update(re.findall(r"[\w-]+", noted.get("subport_ids", "")))
-    return ids
+    parents = (r for r in rows if r.port_id in ids and r.name.startswith("tpt-"))
+    trunks = {row.place.bridge for row in parents} - {None}
+    return ids | {r.port_id for r in rows if r.port_id and r.place.bridge in trunks}
 
 
 def _interface(row: Row, places: Mapping[str, Placement]) -> Interface:

@@ -230,3 +230,18 @@ def test_a_resync_does_not_report_for_a_guest_that_is_migrating_away(host):
     order(host, "resync")
     host.settle()
     assert statuses(host, row) == after_a_push
+
+
+def test_a_guest_that_the_agent_has_closed_is_a_problem(host):
+    port_id = id_of(running(host, 5))
+    host.agent._loop.safeguard.close(port_id, host.clock.now + 600, "of a test")
+    host.settle()
+    assert wrong(host) == {"ports": "failing"}
+
+
+def test_ports_that_come_one_by_one_share_the_text_of_their_rules(host):
+    host.server.add_rule(group := host.server.create_group(), 22)
+    for ofport in 5, 6:
+        running(host, ofport, groups=(group,))
+    first, second = control(host).history._wired.values()
+    assert first.rules is second.rules

@@ -1,13 +1,15 @@
 """A quarantined port stays closed, whatever happens to it, until it is released."""
 
-import json
+import threading
 
 import pytest
 
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.control.server import Refusal
 from neutron_ovs_fix.agent.neutron.releases import StockAgent
+from neutron_ovs_fix.agent.wiring import teardown, wiring
 from neutron_ovs_fix.commands.check.simulation.resources import Binding
+from tests.sandbox.processes import wait_for
 from tests.unit.agent.control.steps import control, listed, order
 from tests.unit.agent.steps import (
     ELSEWHERE,
@@ -17,10 +19,10 @@ from tests.unit.agent.steps import (
     plug,
     repairs,
     running,
-    set_ids,
     statuses,
     unplug,
     update,
+    update_by_api,
 )
 
 
@@ -174,13 +176,26 @@ def test_a_disabled_port_stays_closed_after_its_release(host):
     assert is_closed(host, row)
 
 
-def test_a_trunks_subports_are_closed_with_it(host):
-    parent, subport, other = (running(host, ofport) for ofport in (5, 6, 7))
+def on_a_trunk(host, ofport, kind):
+    """The two patch ports that Neutron makes. Returns the one on br-int."""
+    port_id = host.new_port()
+    plug(host, ofport, port_id, name=f"{kind}t-{port_id[:10]}", bridge="tbr-1")
+    return plug(host, ofport, port_id, name=f"{kind}i-{port_id[:10]}")
+
+
+def test_a_trunks_subports_are_closed_with_it_even_after_a_reboot(host):
+    parent, subport = on_a_trunk(host, 5, "tp"), on_a_trunk(host, 6, "sp")
     tap = plug(host, 1, id_of(parent), name="tap", bridge="tbr-1")
-    set_ids(host, tap, {"subport_ids": json.dumps([id_of(subport)])})
-    host.settle()
+    other = running(host, 7)
+    assert order(host, "quarantine", subport).status == 0
+    assert host.verdict().is_wired(parent)
+    order(host, "release", subport)
     assert order(host, "quarantine", parent).status == 0
     assert [is_closed(host, row) for row in (parent, subport, other)] == [1, 1, 0]
+    unplug(host, tap)
+    stays_closed(host, subport)
+    plug(host, 2, id_of(parent), name="tap", bridge="tbr-1")
+    stays_closed(host, on_a_trunk(host, 8, "sp"))
     with pytest.raises(Refusal, match="trunk's parent"):
         order(host, "release", subport)
     order(host, "release", parent)
@@ -196,7 +211,8 @@ def test_a_stopped_guest_can_be_quarantined_but_not_one_that_has_moved(host):
     host.settle()
     with pytest.raises(Refusal, match="has no port"):
         order(host, "quarantine", moved)
-    assert order(host, "quarantine", stopped).status == 0
+    host.start_agent()
+    assert order(host, "quarantine", stopped).status == 1
     stays_closed(host, plug(host, 5, id_of(stopped)))
 
 
@@ -208,3 +224,42 @@ def test_it_ends_when_the_port_is_deleted_and_has_left(host):
     unplug(host, row)
     assert_sound(host)
     assert host.ovsdb.external_ids == {}
+
+
+def test_an_address_that_a_stopped_guest_has_too_closes_nobody(host):
+    stopped = running(host, 5, address="198.18.7.7")
+    running(host, 6, "another network", address="198.18.7.7")
+    unplug(host, stopped)
+    host.settle()
+    with pytest.raises(Refusal, match="fits several ports"):
+        next(control(host).quarantine("198.18.7.7"))
+
+
+@pytest.mark.parametrize("step", ["close_rows", "wire"])
+def test_an_iteration_that_was_planned_before_the_order_does_not_open_it(
+    host, monkeypatch, step
+):
+    row, module = running(host, 5), wiring if step == "wire" else teardown
+    real = getattr(module, step)
+
+    def order_first(*arguments):
+        monkeypatch.undo()
+        next(control(host).quarantine(id_of(row)))
+        host.tasks.run_pending()
+        real(*arguments)
+
+    monkeypatch.setattr(module, step, order_first)
+    update_by_api(host, row)
+    host.iterate()
+    assert is_closed(host, row)
+
+
+def test_its_row_is_fenced_while_the_loop_waits_for_ovs_ofctl(host):
+    row = running(host, 5)
+    next(control(host).quarantine(id_of(row)))
+    jobs = threading.Thread(target=host.tasks.run_pending)
+    with host.agent._parts.writer.integration.lock:
+        jobs.start()
+        wait_for(lambda: row.column("trunks") == 4095, "the fence", timeout=60)
+    jobs.join()
+    assert is_closed(host, row)

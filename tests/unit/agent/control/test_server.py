@@ -126,6 +126,7 @@ def test_a_dead_agents_socket_is_taken_over_but_not_a_live_ones(path, start, cap
     words = ["--os-cloud", "any", "agent", "resync", "FA-16-3E-00-00-0A", "-f", "value"]
     assert cli.main([*words, f"--config-file={config}"]) == 1
     assert capsys.readouterr().out == "fa:16:3e:00:00:0a\n"
+    assert cli.main([*words, f"--config-file={config}", "--host=another"]) == 2
 
 
 def test_a_file_in_its_place_is_kept(path, start):
