@@ -25,7 +25,9 @@ OPTIONS = [
         min=0,
         help="Flows that something else has deleted, altered or added under the "
         "agent's cookie are put right as soon as the switch tells of a change, and at "
-        "the latest by a comparison after this many seconds. 0 turns both off.",
+        "the latest by a comparison after this many seconds. That comparison is left "
+        "out, for up to 15 minutes, while the switch tells of no change at all. 0 "
+        "turns both off.",
     ),
     cfg.IntOpt(
         "sync_interval",

@@ -163,9 +163,11 @@ TABLE = {
     }, used="rcache._flood_cache_for_query"),
     "sg_agent": Holder("agent.sg_agent", {
         "remove_devices_filter": ("Firewall.remove_filters", "A parked port keeps its chains"),
-        "security_groups_member_updated": ("RemoteGroups.note_members", "A member's change touches no filter"),
-        "firewall_refresh_needed": ("RemoteGroups.has_news", "It still wakes the loop"),
+        "security_groups_member_updated": ("Addresses.note_change", "A member's change touches no filter"),
+        "refresh_firewall": ("Dependencies.refresh", "A rule's change makes only that rule's flows"),
+        "firewall_refresh_needed": ("Addresses.has_news", "It still wakes the loop"),
     }, called={
+        "setup_port_filters": "new_devices updated_devices",
         "_update_security_group_info": "security_groups security_group_member_ips",
     }, used="context devices_to_refilter firewall plugin_rpc"),
     "firewall": Holder("agent.sg_agent.firewall", {

@@ -79,7 +79,8 @@ def plan(ledger: Ledger, now: float, has_snapshot: bool, one_batch: bool) -> Pla
 def first_at_a_start(ledger: Ledger) -> dict[str, Port]:
     """The new guests for whose sake an earlier run's ports are not all looked up yet.
 
-    After a few ports, they wait no longer for a guest that the server is slow about.
+    A guest goes first only once, since its wiring may fail for ever. After a few ports,
+    they wait no longer for a guest that the server is slow about.
     """
     ports = ledger.ports
     if ledger.starts_together or not ledger.is_starting():
@@ -89,7 +90,7 @@ def first_at_a_start(ledger: Ledger) -> dict[str, Port]:
     return {
         port_id: port
         for port_id, port in ports.items()
-        if port.row and not (port.is_running or port.retry.failures)
+        if port.row and not (port.inherited or port.installed or port.retry.failures)
         if not port.admission.is_refusal
     }
 

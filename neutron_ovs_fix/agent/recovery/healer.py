@@ -66,7 +66,9 @@ class Healer:
             for bridge, watch in self._watches.items():
                 if not watch.is_unchanged(now):
                     watch.suspect(now)
-                elif bridge is self._parts.writer.integration:
+                    continue
+                self._compared[bridge] = now  # What it found then still holds.
+                if bridge is self._parts.writer.integration:
                     LOG.debug("Compared the desired flows earlier. None has changed")
         if [watch for watch in self._watches.values() if watch.poll(now)]:
             self._parts.jobs.add(_COMPARE, self._run)
@@ -75,15 +77,16 @@ class Healer:
         for bridge, watch in self._watches.items():
             if watch.take(began := self._clock()):
                 try:
-                    self._heal(bridge)
+                    was_whole = self._heal(bridge)
                 except SwitchAway:
                     watch.failed(self._clock())
                 else:
-                    watch.succeeded(began, self._clock())
+                    watch.succeeded(began, self._clock(), was_whole)
                     self._compared[bridge] = began
         tuning.return_free_memory()
 
-    def _heal(self, bridge: Bridge) -> None:
+    def _heal(self, bridge: Bridge) -> bool:
+        """False if it has passed over flows that the loop was working on."""
         integration = self._parts.writer.integration
         with _watching(bridge) as touched:
             dump = self._comparisons[bridge.name].read(bridge.dump())
@@ -99,6 +102,7 @@ class Healer:
             self._undo_drift(bridge, dump, touched, bridge is integration)
         if bridge is integration:
             LOG.debug("Compared the desired flows with the installed ones")
+        return not touched
 
     def _reserved_cookies(self, name: str) -> set[int]:
         agent = self._parts.agent

@@ -79,7 +79,7 @@ class Watch:
         #: When the monitor's count last stood below the table's, and what it was.
         self._behind = math.inf, 0
         self._due = math.inf
-        #: When the last comparison began if it has succeeded, and the progress then.
+        #: When the last comparison began if it was whole, and the progress then.
         self._compared_at, self._compared = -math.inf, object()
 
     def _progress(self) -> object:
@@ -151,9 +151,9 @@ class Watch:
             self._compared = self._progress()
         return is_due
 
-    def succeeded(self, began: float, now: float) -> None:
+    def succeeded(self, began: float, now: float, was_whole: bool) -> None:
         """A program that keeps writing its own flows must not keep the switch busy."""
-        self._compared_at = began
+        self._compared_at = began if was_whole else -math.inf
         is_in_a_row = began < self._comparisons.at + 2 * self._interval
         self._comparisons = Retry(at=now + is_in_a_row * _REST * (now - began))
 

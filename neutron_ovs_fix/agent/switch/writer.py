@@ -32,6 +32,7 @@ class Writer:
         self.bridges: dict[str, Bridge] = {}
         #: Called before a batch is committed, to finish what has been put off.
         self.before_commit: Callable[[], None] = lambda: None
+        self.after_commit: Callable[[], None] = lambda: None
         self.scope = _Scope()
 
     def bridge(self, name: str, ofctl: Ofctl) -> Bridge:
@@ -143,6 +144,7 @@ class Writer:
         for bridge in bridges:
             if bridge.table.has_changes() or bridge.messages or bridge.is_failing:
                 bridge.commit()
+        self.after_commit()
 
     def waiting_owners(self) -> set[Owner]:
         """Those who lack a flow that they have asked for."""

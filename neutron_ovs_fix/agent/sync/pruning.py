@@ -26,7 +26,9 @@ class Pruner:
         now, cache = parts.jobs.clock(), parts.cache
         recent = {g: at for g, at in self._admitted_at.items() if now < at + LIFETIME}
         self._admitted_at = {} if survey.after_loss else recent
-        remote = survey.remote_groups | needs.remote_groups
+        remote = (
+            survey.remote_groups | needs.remote_groups | parts.flows.remote_groups()
+        )
         self._admitted_at.update(dict.fromkeys(remote, now))
         kept = {
             "Port": {*needs.local, *needs.networks, *self._admitted_at},

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Collection, Iterable
+from typing import Any, Collection, Iterable
 
 from neutron_ovs_fix.agent.flows.owners import OF_A_PORT, Kind, Owner
 from neutron_ovs_fix.agent.flows.table import Change
 from neutron_ovs_fix.agent.jobs import Jobs
+from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.neutron.protocols import Details, NeutronAgent
+from neutron_ovs_fix.agent.ports.ledger import Ledger
+from neutron_ovs_fix.agent.ports.port import Refilter
+from neutron_ovs_fix.agent.server.cache import Cache
 from neutron_ovs_fix.agent.switch.writer import Writer
+from neutron_ovs_fix.agent.wiring.addresses import Addresses
 from neutron_ovs_fix.agent.wiring.filters import Filters
 from neutron_ovs_fix.agent.wiring.firewall import Firewall
 from neutron_ovs_fix.agent.wiring.remote_groups import conjunctions
@@ -23,16 +28,46 @@ class Dependencies:
         firewall: Firewall,
         writer: Writer,
         jobs: Jobs,
+        ledger: Ledger,
+        cache: Cache,
         earlier_run: list[str],
     ) -> None:
         self._writer, self._routing = writer, Routing(agent.dvr_agent, writer)
-        self._filters = None
+        self._agent, self._ports = agent, ledger.ports
+        self._filters = self._addresses = None
         if firewall.uses_flows:
-            self._filters = Filters(agent.sg_agent, writer, jobs, earlier_run)
+            groups = agent.sg_agent
+            self._addresses = Addresses(groups, cache, jobs, self._filters_are_behind)
+            self._filters = Filters(groups, writer, jobs, self._addresses, earlier_run)
+            patches.apply("sg_agent", groups, self)
 
-    def update_rules(self, port_ids: Iterable[str]) -> set[str]:
-        """Returns the ports that need not have their whole filters written."""
-        return self._filters.update_rules(port_ids) if self._filters else set()
+    def refresh(self, neutron: Any, port_ids: Collection[str] = ()) -> None:
+        """Neutron writes whole filters only where more than rules may have changed."""
+        assert self._filters
+        ports = {id_: self._ports.get(id_) for id_ in port_ids}
+        at_rest = [
+            id_ for id_, port in ports.items() if port and port.wired and not port.need
+        ]
+        rest = ports.keys() - self._filters.update_rules(at_rest)
+        if rest or not port_ids:  # To Neutron, no port means every port.
+            neutron(rest)
+
+    def _filters_are_behind(self) -> bool:
+        agent, ports = self._agent, self._ports
+        if (
+            agent.sg_agent.devices_to_refilter
+            or ports.keys() & agent.updated_ports.copy()
+        ):
+            return True
+        return any(
+            port.wired and (port.need or port.refilter is not Refilter.NO)
+            for port in ports.values()
+            if not port.retry.failures
+        )
+
+    def remote_groups(self) -> set[str]:
+        """Those that a filter admits, even if the cache says that it should not."""
+        return set(self._addresses.groups) if self._addresses else set()
 
     def rules_behind(self, key: str) -> set[Rule]:
         """The rules that have made the flow of br-int with this key."""

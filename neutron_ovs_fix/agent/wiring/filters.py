@@ -17,6 +17,7 @@ from neutron_ovs_fix.agent.flows.owners import Kind, Owner
 from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.switch.writer import Writer
+from neutron_ovs_fix.agent.wiring.addresses import Addresses
 from neutron_ovs_fix.agent.wiring.refused import RefusedConnections
 from neutron_ovs_fix.agent.wiring.remote_groups import RemoteGroups
 from neutron_ovs_fix.agent.wiring.rules import Part, Rule, parts_of
@@ -50,12 +51,19 @@ def _with_groups(port: Any, groups: list[Any]) -> Iterator[None]:
 
 class Filters:
     def __init__(
-        self, sg_agent: Any, writer: Writer, jobs: Jobs, earlier_run: list[str]
+        self,
+        sg_agent: Any,
+        writer: Writer,
+        jobs: Jobs,
+        addresses: Addresses,
+        earlier_run: list[str],
     ) -> None:
         self._sg_agent, self._writer = sg_agent, writer
         self._driver = driver = sg_agent.firewall
-        self._refused = RefusedConnections(driver, jobs)
-        self.groups = RemoteGroups(sg_agent, writer, self._refused, earlier_run)
+        self._refused = RefusedConnections(driver, writer, jobs)
+        self.groups = RemoteGroups(
+            driver, writer, addresses, self._refused, earlier_run
+        )
         self.bridge = _Undeferred(driver.int_br.br, self._apply_flows)
         self._has_new_filters = False
         patches.apply("firewall", driver, self)
@@ -85,22 +93,18 @@ class Filters:
         if self._writer.scope.part is None:
             neutron(port)
 
-    def _write_rules(self, port: Any, parts: Mapping[Part, list[Any]]) -> bool:
-        """Write the parts that the port lacks, and release any others.
-
-        Returns whether it lacked any.
-        """
+    def _write_rules(self, port: Any, parts: Mapping[Part, list[Any]]) -> None:
+        """Release the parts that the port must not have, and write those it lacks."""
         owner = Owner(Kind.FILTER, port.id)
         written = {*self._writer.integration.table.parts_of(owner)} - {None}
-        new = [part for part in parts if part not in written]
+        for old in written - parts.keys():
+            self._writer.release_part(owner, old)
         with self.groups.collecting(port.id, kept=written & parts.keys()):
-            for part in new:
+            for part in (part for part in parts if part not in written):
+                self._refused.clear([port])
                 writing = self._writer.writing_part(owner, part)
                 with writing, _with_groups(port, parts[part]):
                     self._driver.add_flows_from_rules(port)
-        for old in written - parts.keys():
-            self._writer.release_part(owner, old)
-        return bool(new)
 
     def update_rules(self, port_ids: Iterable[str]) -> set[str]:
         """Returns the ports whose filters it has brought up to their groups' rules.
@@ -113,18 +117,18 @@ class Filters:
             owner = Owner(Kind.FILTER, port.id)
             if table.parts_of(owner) and owner not in table.damaged:
                 alike[frozenset(group.id for group in port.sec_groups)].append(port)
-        done, widened = set(), []
-        with self._driver.defer_apply() if alike else contextlib.nullcontext():
+        done = set()
+        with self._writer.batch(), self._driver.defer_apply():
             for group_ids, ports in alike.items():
-                parts = self._current_parts(ports[0].id, group_ids)
-                for port in ports if parts is not None else ():
+                if (parts := self._current_parts(ports[0].id, group_ids)) is None:
+                    continue
+                for port in ports:
                     try:
-                        widened += [port] * self._write_rules(port, parts or {})
+                        self._write_rules(port, parts)
                         done.add(port.id)
                     except Exception:
                         LOG.debug("Its whole filter is written", exc_info=True)
                         table.damaged.add(Owner(Kind.FILTER, port.id))
-        self._refused.clear(widened)
         return done
 
     def _current_parts(

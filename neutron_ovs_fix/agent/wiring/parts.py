@@ -71,7 +71,13 @@ class Parts:
         wakes = self.pacer.wake_now, self.pacer.wake_soon
         self.replica = replica.Replica(agent.ovs.ovsdb, br_int.br_name, *wakes)
         self.flows = dependencies.Dependencies(
-            agent, self.firewall, writer, jobs, self.earlier_run if mixes_runs else []
+            agent,
+            self.firewall,
+            writer,
+            jobs,
+            self.ledger,
+            known,
+            self.earlier_run if mixes_runs else [],
         )
         fence_bridge: Any = ovs_agent_extension_api.OVSCookieBridge(br_int)
         fence_bridge.defers_deletes = True

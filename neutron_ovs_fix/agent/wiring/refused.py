@@ -16,8 +16,10 @@ import netaddr
 from neutron.agent.linux.openvswitch_firewall.constants import CT_MARK_INVALID
 from oslo_log import log as logging
 
+from neutron_ovs_fix.agent.flows.owners import Kind, Owner
 from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron import patches, releases
+from neutron_ovs_fix.agent.switch.writer import Writer
 
 LOG = logging.getLogger(__name__)
 
@@ -25,29 +27,41 @@ _ADDRESS = re.compile(r"\b(?:src|dst)=(\S+)")
 
 
 class RefusedConnections:
-    def __init__(self, driver: Any, jobs: Jobs) -> None:
-        self._jobs = jobs
-        #: By ethertype, the driver's ports whose connections are yet to be looked at.
+    def __init__(self, driver: Any, writer: Writer, jobs: Jobs) -> None:
+        self._writer, self._jobs = writer, jobs
+        #: The driver's ports whose new flows are yet to reach the switch.
+        self._noted: set[Any] = set()
+        #: By ethertype, those whose connections are yet to be looked at.
         self._due: dict[str, set[Any]] = {}
         if hasattr(driver, "ipconntrack"):
             self._due = {"IPv4": set(), "IPv6": set()}
             self._delete = driver.ipconntrack.delete_conntrack_state_by_remote_ips
             patches.apply("conntrack", driver.ipconntrack, self)
+        writer.after_commit = self._start
 
-    def note(
-        self, _neutron: Any, devices: Any, ethertype: str, *_: Any, **_mark: Any
-    ) -> None:
-        self._add(ethertype, [device["of_port"] for device in devices])
+    def note(self, _neutron: Any, devices: Any, *_args: Any, **_mark: Any) -> None:
+        self.clear(device["of_port"] for device in devices)
 
-    def clear(self, ports: list[Any]) -> None:
-        for ethertype in self._due:
-            self._add(ethertype, ports)
+    def clear(self, ports: Iterable[Any]) -> None:
+        """This waits for the new flows, since the old ones may mark yet more."""
+        self._noted.update(ports)
 
-    def _add(self, ethertype: str, ports: list[Any]) -> None:
-        # Neutron goes by the same addresses, and runs nothing for a port without one.
-        is_v6 = ethertype == "IPv6"
-        if due := [p for p in ports if any((":" in a) == is_v6 for a in _addresses(p))]:
-            self._due[ethertype].update(due)
+    def _start(self) -> None:
+        if not self._noted:
+            return
+        waiting, ports = self._writer.waiting_owners(), self._noted
+        self._noted = {
+            port
+            for port in (ports if waiting else ())
+            if Owner(Kind.FILTER, port.id) in waiting
+            or Owner(Kind.REMOTE_GROUPS, str(port.vlan_tag)) in waiting
+        }
+        found = set()
+        for port in ports - self._noted if self._due else ():
+            for address in _addresses(port):
+                found.add(ethertype := "IPv6" if ":" in address else "IPv4")
+                self._due[ethertype].add(port)
+        for ethertype in sorted(found):
             job = functools.partial(self._look, ethertype)
             self._jobs.add("clear refused connections", job, ethertype)
 

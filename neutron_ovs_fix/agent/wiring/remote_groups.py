@@ -14,13 +14,13 @@ import contextlib
 import re
 from typing import Any, Callable, Container, Hashable, Iterable, Iterator, NamedTuple
 
-import netaddr
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent.flows.owners import Kind, Owner
 from neutron_ovs_fix.agent.flows.table import Change, Claim
 from neutron_ovs_fix.agent.neutron import patches, releases
 from neutron_ovs_fix.agent.switch.writer import Writer
+from neutron_ovs_fix.agent.wiring.addresses import Addresses, Prefixes
 from neutron_ovs_fix.agent.wiring.refused import RefusedConnections
 from neutron_ovs_fix.openflow.flow import Flow, read_flow
 
@@ -52,8 +52,7 @@ class _Basis(NamedTuple):
 
     #: Each as its direction, its ethertype and its id.
     conjunctions: frozenset[tuple[str, str, int]]
-    #: By prefix, the ethertype and Neutron's own entry of each member that has it.
-    members: dict[str, frozenset[tuple[str, Any]]]
+    members: Prefixes
 
 
 _UNUSED = _Basis(frozenset(), {})
@@ -62,23 +61,21 @@ _UNUSED = _Basis(frozenset(), {})
 class RemoteGroups:
     def __init__(
         self,
-        sg_agent: Any,
+        driver: Any,
         writer: Writer,
+        addresses: Addresses,
         refused: RefusedConnections,
         earlier_run: Iterable[str],
     ) -> None:
         """`earlier_run` has the lines of the switch's dump at the start."""
-        self._sg_agent, self._writer, self._refused = sg_agent, writer, refused
-        self._driver = driver = sg_agent.firewall
+        self._driver, self._writer = driver, writer
+        self._addresses, self._refused = addresses, refused
         self._bridge = writer.integration
         self._manager: Any = None
         self._needs: dict[str, frozenset[_Need]] = {}
         self._users: collections.Counter[_Need] = collections.Counter()
         self._collected: set[_Need] = set()
-        #: The groups whose members have changed. Pushes add to it, on their threads.
-        self._changed: set[str] = set()
-        #: For each remote group in use, the driver's members, and the same by prefix.
-        self._members: dict[str, tuple[Any, Any]] = {}
+        self._remotes: set[str] = set()
         #: By local VLAN and remote group. None if all must be written again.
         self._written: dict[int, dict[str, _Basis] | None] = {}
         self.may_be_outdated = False
@@ -93,7 +90,6 @@ class RemoteGroups:
         }
         self._follow_manager()
         patches.apply("firewall", driver, self)
-        patches.apply("sg_agent", sg_agent, self)
         writer.before_commit = self.write
 
     def _follow_manager(self) -> None:
@@ -118,12 +114,6 @@ class RemoteGroups:
 
     def outdate(self, *_args: Any, **_kwargs: Any) -> None:
         self.may_be_outdated = True
-
-    def note_members(self, _neutron: Any, security_groups: Iterable[str]) -> None:
-        self._changed.update(security_groups)
-
-    def has_news(self, neutron: Callable[[], bool]) -> bool:
-        return neutron() or any(map(self._members.__contains__, self._changed.copy()))
 
     @contextlib.contextmanager
     def collecting(self, port_id: str, kept: Container[Hashable]) -> Iterator[None]:
@@ -174,20 +164,26 @@ class RemoteGroups:
 
     def write(self) -> None:
         """Make the flows whose needs, or whose members, have changed."""
-        changed = {self._changed.pop() for _ in range(len(self._changed))}
-        if not self.may_be_outdated and changed.isdisjoint(self._members):
+        if self.may_be_outdated:
+            self._follow_manager()
+            self._users = +self._users
+            self._remotes = {need.remote for need in self._users}
+        if not (self._addresses.take_changes(self._remotes) or self.may_be_outdated):
             return
         self.outdate()  # Until this has got to its end.
-        self._follow_manager()
-        self._users = +self._users
-        failed = self._read_members({need.remote for need in self._users}, changed)
+        grown, failed = self._addresses.read(self._remotes)
+        if grown:
+            ids = self._ports_that(lambda need: need.remote in grown)
+            self._refused.clear(
+                filter(None, map(self._driver.sg_port_map.ports.get, ids))
+            )
         by_vlan: dict[int, Any] = {vlan: {} for vlan in self._written}
         for vlan, way, ethertype, remote, conjunction, _part in self._users:
             uses = by_vlan.setdefault(vlan, {}).setdefault(remote, set())
             uses.add((way, ethertype, conjunction))
         for vlan, by_remote in by_vlan.items():
             bases = {
-                remote: _Basis(frozenset(uses), self._members[remote][1])
+                remote: _Basis(frozenset(uses), self._addresses.groups[remote].prefixes)
                 for remote, uses in by_remote.items()
             }
             failed |= self._write_changes(vlan, bases)
@@ -195,40 +191,6 @@ class RemoteGroups:
                 del self._written[vlan]
         self._unmet = {need for need in self._users if need.remote in failed}
         self.may_be_outdated = bool(failed)
-
-    def _read_members(self, remotes: set[str], changed: set[str]) -> set[str]:
-        """Returns the groups for which that raises. They have no members meanwhile."""
-        found, failed, grown = {}, set(), set()
-        for remote in remotes:
-            before, prefixes = self._members.get(remote, ({}, {}))
-            try:
-                if remote in changed:
-                    self._list_members(remote)
-                group = self._driver.sg_port_map.get_sg(remote)
-                members = getattr(group, "members", {})
-                found[remote] = members, _by_prefix(members, before, prefixes)
-            except Exception as error:
-                LOG.error("Cannot list remote group %s: %r", remote, error)
-                self._changed.update(changed & {remote})
-                found[remote] = {}, {}
-                failed.add(remote)
-            new = found[remote][1]
-            if new is not prefixes and not new.keys() <= prefixes.keys():
-                grown.add(remote)
-        grown.intersection_update(self._members)
-        self._members = found
-        if grown:
-            ports = self._driver.sg_port_map.ports
-            ids = self._ports_that(lambda need: need.remote in grown)
-            self._refused.clear([ports[id_] for id_ in ids if id_ in ports])
-        return failed
-
-    def _list_members(self, group: str) -> None:
-        """The group is in use, so Neutron's cache has all its members."""
-        agent = self._sg_agent
-        info: Any = {"sg_member_ips": {group: {}}}
-        agent.plugin_rpc._get_security_group_member_ips(agent.context, info)
-        agent._update_security_group_info({}, info["sg_member_ips"])
 
     def _write_changes(self, vlan: int, bases: dict[str, _Basis]) -> set[str]:
         """Returns the remote groups that lack flows, because Neutron has raised."""
@@ -280,7 +242,8 @@ class RemoteGroups:
                 # even in a flow that no new filter needs any more.
                 now = self._shared_with_the_earlier_run(owner, prefix)
                 for key, flow in {**before, **now}.items():
-                    actions = f"{flow.actions}," * (key in now) + self._earlier[key]
+                    actions = self._earlier[key]
+                    actions = f"{flow.actions},{actions}" if key in now else actions
                     self._writer.add(self._bridge, flow._replace(actions=actions))
         finally:
             for remote, members in real.items():
@@ -317,22 +280,3 @@ class RemoteGroups:
 
     def _ports_that(self, have: Callable[[_Need], bool]) -> set[str]:
         return {id_ for id_, needs in self._needs.items() if any(map(have, needs))}
-
-
-def _by_prefix(members: Any, before: Any, prefixes: Any) -> Any:
-    """`prefixes` is the answer for `before`, and is returned if nothing differs."""
-    changes = [
-        (ethertype, entry)
-        for ethertype in (
-            members.keys() | before.keys() if members is not before else ()
-        )
-        for entry in {*members.get(ethertype, ())} ^ {*before.get(ethertype, ())}
-    ]
-    found = dict(prefixes) if changes else prefixes
-    for ethertype, entry in changes:
-        # From 17 on, an entry has a MAC too.
-        address = entry[0] if isinstance(entry, tuple) else entry
-        prefix = str(netaddr.IPNetwork(address).cidr)
-        if rest := found.pop(prefix, frozenset()) ^ {(ethertype, entry)}:
-            found[prefix] = rest
-    return found

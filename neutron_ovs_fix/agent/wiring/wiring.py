@@ -121,14 +121,11 @@ def _run_neutron(
     added = details.keys() - updated
     port_info = {"current": set(details), "added": added, "updated": updated}
     parts.ledger.want_refilter(parts.firewall.take_changed())
-    others = set(port_ids) - details.keys()
-    others -= parts.flows.update_rules(
-        id_ for id_ in others if ports[id_].wired and not ports[id_].need
-    )
-    if not details and not others:
-        return {}
-    with parts.firewall.refiltering(others) as refiltered:
+    with parts.firewall.refiltering(set(port_ids) - details.keys()) as refiltered:
         try:
+            if not details:  # With no port to wire, Neutron would read all the rows.
+                parts.agent.sg_agent.setup_port_filters(set(), set())
+                return {}
             describing = parts.client.describing(parts.details)
             with describing as ups, parts.agent.int_br.holding_other_config():
                 parts.stock.process_network_ports(port_info, False)

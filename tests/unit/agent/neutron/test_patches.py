@@ -110,8 +110,8 @@ def test_nothing_is_patched_but_what_the_table_says(host):
 
 
 def test_a_patch_from_elsewhere_would_be_found(host):
-    host.agent.sg_agent.refresh_firewall = host.agent._loop.parts.firewall.remove
-    assert unlisted(host) == {"refresh_firewall"}
+    host.agent.sg_agent.prepare_devices_filter = host.agent._loop.parts.firewall.remove
+    assert unlisted(host) == {"prepare_devices_filter"}
 
 
 def test_the_manual_lists_the_table():

@@ -247,3 +247,24 @@ def test_flows_that_nobody_touches_are_seldom_dumped(host):
     del host.table.flows[next(key for key in before["br-int"] if ("reg5", "5") in key)]
     host.settle(6 * MINUTE)
     assert all_flows(host) == before
+
+
+def test_drift_that_a_comparison_has_passed_over_is_healed_by_the_next(host):
+    row = running(host, 5)
+    host.settle(MINUTE)
+    writer = host.agent._parts.writer
+    dump = writer.integration.dump
+
+    def rewrite_the_filter_meanwhile(*match):
+        if not match:
+            writer.integration.dump = dump
+            with writer.batch():
+                host.agent.sg_agent.prepare_devices_filter([id_of(row)])
+        return dump(*match)
+
+    writer.integration.dump = rewrite_the_filter_meanwhile
+    ofctl(host, "del-flows", "reg5=5")
+    host.settle(SOON)
+    assert not host.table.has(reg5=5)
+    host.settle(MINUTE)
+    assert host.table.has(reg5=5)

@@ -270,3 +270,18 @@ def test_a_new_guests_group_is_asked_for_at_once_and_it_is_wired_by_itself(host)
             host.iterate()
         assert parts.ledger.ports[id_of(old)].admission is Admission.WAITING
     assert_sound(host)
+
+
+def test_a_new_guest_whose_bridge_is_away_does_not_hold_the_others_up(host):
+    group = host.server.create_group()
+    rule = host.server.add_rule(group, 22)
+    running(host, 5, groups=(group,))
+    host.server.network("blue", "vlan")
+    host.stop_agent()
+    host.server.delete_rule(rule)
+    plug(host, 6, host.new_port("blue"))
+    host.start_agent()
+    host.tables["br-phys"].run_ofctl = lambda *_: None
+    host.tables["br-phys"].send = mock.Mock(side_effect=RuntimeError("no bridge"))
+    host.settle(70)
+    assert not host.table.has(tcp_dst="0x0016")

@@ -14,11 +14,14 @@ from tests.sandbox import meaning
 from tests.unit.agent.steps import (
     ELSEWHERE,
     admitted,
+    after_each_bundle,
     assert_sound,
     group_of_its_own,
     id_of,
     load_foreign_extension,
     running,
+    update,
+    update_by_api,
 )
 
 FAR = "198.19.0.7"
@@ -143,6 +146,90 @@ def test_a_rule_and_a_change_of_groups_may_come_together(host, group):
     assert host.table.has(tcp_dst="0x0016", reg5=6)
 
 
+def admissions(host):
+    """A growing list of whether the guest admits the far member, after each bundle."""
+    seen = []
+    after_each_bundle(host.table, lambda: seen.append(f"{FAR}/32" in admitted(host, 5)))
+    return seen
+
+
+@pytest.mark.parametrize("what_goes", ["rule", "group"])
+def test_a_member_is_not_admitted_by_what_was_revoked_before_it_joined(host, what_goes):
+    group, remote = host.server.create_group(), host.server.create_group()
+    rule = host.server.add_rule(group, 22, remote=remote)
+    row, seen = running(host, 5, groups=(group,)), admissions(host)
+    if what_goes == "rule":
+        host.server.delete_rule(rule)
+    else:
+        update(host, row, groups=())
+    far_member(host, remote)
+    host.settle(6)
+    assert seen
+    assert not any(seen)
+
+
+def test_a_member_that_moves_to_a_group_which_is_admitted_first_has_no_gap(host):
+    group, old, new = (host.server.create_group() for _ in range(3))
+    host.server.add_rule(group, 22, remote=old)
+    member = far_member(host, old)
+    running(host, 5, groups=(group,))
+    seen = admissions(host)
+    host.server.add_rule(group, 22, remote=new)
+    host.server.update_port(member, groups=(new,))
+    host.settle(6)
+    assert seen
+    assert all(seen)
+
+
+def test_a_rule_that_waits_for_the_server_keeps_no_departed_member(host, group):
+    member, unknown = far_member(host, group), host.server.create_group()
+    host.settle(4)
+    host.server.add_rule(group, 22, remote=unknown)
+    host.server.delete_port(member)
+    host.server.away = True
+    host.settle(8)
+    assert not host.table.has(nw_src=f"{FAR}/32")
+
+
+def test_an_error_in_listing_a_group_keeps_its_other_members(host, group):
+    far_member(host, group)
+    leaver, rpc = far_member(host, group, "198.19.0.8"), host.agent.sg_plugin_rpc
+    host.settle(4)
+    seen = admissions(host)
+    with mock.patch.object(rpc, "_get_security_group_member_ips", side_effect=OSError):
+        host.server.delete_port(leaver)
+        host.iterate()
+    host.settle(6)
+    assert seen
+    assert all(seen)
+    assert not host.table.has(nw_src="198.19.0.8/32")
+
+
+def test_a_group_stays_cached_for_as_long_as_a_filter_admits_it(host):
+    group, remote = host.server.create_group(), host.server.create_group()
+    host.server.add_rule(group, 22, remote=remote)
+    far_member(host, remote)
+    row = running(host, 5, groups=(group,))
+    host.ovsdb.connected = False
+    update(host, row, groups=(host.server.create_group(),))
+    host.iterate()
+    host.agent._loop.agreement.compare()
+    far_member(host, remote, "198.19.0.8")
+    host.server.away = True
+    host.settle(10)
+    assert host.server.kept_waiting == []
+    assert admitted(host, 5) == {f"{FAR}/32", "198.19.0.8/32"}
+
+
+def test_a_rule_that_comes_during_a_wiring_makes_only_its_own_flows(host, group):
+    other = running(host, 8, groups=(host.server.create_group(),))
+    made, bind = flows_made(host), host.agent.port_bound
+    host.agent.port_bound = lambda *a: (host.server.add_rule(group, 23), bind(*a))[1]
+    update_by_api(host, other)
+    host.settle(6)
+    assert len([flow for flow in made if flow.get("reg_port") == 5]) == 2
+
+
 def meaning_of(host):
     dump = host.table.run_ofctl("dump-flows", [])
     return meaning.of(re.sub(r"set_field:\d+->reg7,", "", dump).splitlines()[1:])
@@ -153,8 +240,10 @@ def test_random_changes_end_as_a_fresh_start_does(host, seed):
     """The few addresses and ranges make rules and members overlap all the time."""
     chance, server = random.Random(seed), host.server
     groups = [server.create_group() for _ in range(3)]
-    for ofport, network in (5, "blue"), (6, "blue"), (7, "green"):
+    rows = [
         running(host, ofport, network, groups=tuple(chance.sample(groups, 2)))
+        for ofport, network in ((5, "blue"), (6, "blue"), (7, "green"))
+    ]
     rules, members = [], []
 
     def add_rule():
@@ -172,13 +261,21 @@ def test_random_changes_end_as_a_fresh_start_does(host, seed):
     def take_one(some, delete):
         return lambda: some and delete(some.pop(chance.randrange(len(some))))
 
-    steps = [add_rule, add_member] * 2
+    def regroup():
+        port = chance.choice([*map(id_of, rows), *members])
+        server.update_port(port, groups=tuple(chance.sample(groups, 2)))
+
+    def reject():
+        host.table.rejected ^= {chance.choice(["conjunction", "tcp_dst"])}
+
+    steps = [add_rule, add_member] * 3 + [regroup, reject, host.restart_ovs]
     steps += take_one(rules, server.delete_rule), take_one(members, server.delete_port)
-    for _round in range(5):
-        for step in chance.choices(steps, k=10):
+    for _round in range(3):
+        for step in chance.choices(steps, k=16):
             step()
             host.iterate(chance.randrange(2))
-        host.settle(4)
+        host.table.rejected.clear()
+        host.settle(70)
         incremental = meaning_of(host)
         host.start_agent()
         host.settle()
@@ -198,8 +295,11 @@ def test_a_refused_connection_is_cleared_when_more_is_admitted(
     group = group_of_its_own(host)
     rows = [running(host, n, groups=(group,), address=f"198.18.7.{n}") for n in (5, 6)]
     assert not delete.called
+    before, has_flows, jobs = admitted(host, 5), [], host.agent._parts.jobs
+    jobs.add = lambda _kind, work, *_, **__: work()  # A thread may be that quick.
 
     def conntrack(command, **_options):
+        has_flows.append(host.table.has(tcp_dst="0x0016") or admitted(host, 5) > before)
         if listing_fails and "-L" in command:
             raise RuntimeError("injected")
         return f"udp 17 src={FAR} dst=198.18.7.5 sport=1 dport=22 mark=1 zone=1\n"
@@ -213,6 +313,7 @@ def test_a_refused_connection_is_cleared_when_more_is_admitted(
         # To forget the mark now would let the guest's own packets revive a connection.
         undo(new)
         host.settle(4)
+    assert has_flows == [True]
     [((devices, ethertype, remotes), options)] = delete.call_args_list
     assert (ethertype, remotes, options) == ("IPv4", set(), {"mark": "0x1"})
     expected = rows if listing_fails else rows[:1]
