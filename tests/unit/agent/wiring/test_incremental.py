@@ -255,6 +255,8 @@ def test_random_changes_end_as_a_fresh_start_does(host, seed):
     def add_member():
         address, pair = (f"198.19.0.{chance.randint(1, 3)}" for _ in range(2))
         pairs = (chance.choice([f"{pair}/32", f"{pair}/30"]),)
+        if stock.major_release() < 18:
+            pairs = ()  # Of a prefix's two spellings, Neutron keeps one by chance.
         group = chance.choice(groups)
         members.append(far_member(host, group, address, address_pairs=pairs))
 
