@@ -195,9 +195,11 @@ def full_host(folder, arguments):
     host = rig.host.start("fix")
     guests = rig.new_guests(count)
     rig.plug(guests)
-    rig.wait_for_status(guests, "ACTIVE")
+    rig.wait_for(rig.all_rows_are_open, "the ports to be wired")
     rig.settle()
-    host.agent.stop(signal.SIGKILL)
+    # The server would take minutes over the agent's reports, and nothing needs them.
+    for daemon in (host.agent, *cloud.server.daemons[1:]):
+        daemon.stop(signal.SIGKILL)
 
     def timed(what, expected, *options, **how):
         seconds = []

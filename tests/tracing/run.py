@@ -179,7 +179,7 @@ class Run:
             [packet.port, peer] if packet.direction == "egress" else [peer, packet.port]
         )
         if peer != packet.peer and packet.protocol == 58:
-            packet = packet._replace(protocol=1, first=8)
+            packet = packet._replace(peer=_OUTSIDE[4], protocol=1, first=8)
         words = [*ends, f"--protocol={packet.protocol}", self._config, "--os-cloud=any"]
         words += [f"--port={packet.first}"] * (packet.protocol in (6, 17, 132))
         command = Trace(SimpleNamespace(), None)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import ipaddress
+import re
 import shlex
 from typing import Sequence
 
@@ -29,8 +31,8 @@ Row = Sequence[str]
 class Trace(Report):
     """Follow one packet through this host's switch, and say which rule decides on it.
 
-    Sends nothing and changes nothing. Exits 0 if it is delivered, 1 if it is dropped, 2
-    if it could not tell.
+    Sends nothing and changes nothing. Exits 0 if it is delivered or this host passes
+    it, 1 if it is dropped, 2 if it could not tell.
     """
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
@@ -73,14 +75,18 @@ class Trace(Report):
         if parsed_args.port and not has_ports:
             raise Failure("--port goes only with tcp, udp and sctp.")
 
+        queries = _query(parsed_args.source), _query(parsed_args.destination)
+        versions = (
+            (6,) if spans.protocol_number(protocol, 4) == spans.ICMP[6] else (4, 6)
+        )
+
         reader = snapshots.Snapshots(parsed_args, lambda _message: None)
         switch, cloud = reader.switch(), reader.surveyor.cloud
         survey = reader.of(switch)
         if survey.snapshot.damage:
             advice = " To trace without the cloud, give --no-cloud." * bool(cloud)
             raise Failure(" ".join(survey.snapshot.damage) + advice)
-        queries = Query(parsed_args.source), Query(parsed_args.destination)
-        ends = source, destination = Finder(survey, cloud).ends(*queries)
+        ends = source, destination = Finder(survey, cloud).ends(*queries, versions)
         if not any(end.is_here or end.port for end in ends):
             raise Failure(
                 f"Neither {source.address} nor {destination.address} is a port's"
@@ -104,7 +110,7 @@ class Trace(Report):
         if parsed_args.long:
             hops = (hop for path in tracer.paths for hop in path.hops)
             rows += [("flow", "", str(hop), "", "") for hop in hops]
-        self.status, verdict = _verdict(taken, destination)
+        self.status, verdict = _verdict(taken)
         return COLUMNS, [*rows, _agreement(taken, bool(cloud)), verdict]
 
     def _command(self, queries: Sequence[Query], ends: Sequence[End]) -> str:
@@ -136,7 +142,7 @@ def _agreement(steps: Sequence[Step], has_cloud: bool) -> Row:
     return "api", "not checked", detail, "", ""
 
 
-def _verdict(steps: Sequence[Step], destination: End) -> tuple[Status, Row]:
+def _verdict(steps: Sequence[Step]) -> tuple[Status, Row]:
     for result, status in _DECISIVE.items():
         for step in (step for step in steps if step.result is result):
             return status, _row(step._replace(name="verdict"))
@@ -146,15 +152,28 @@ def _verdict(steps: Sequence[Step], destination: End) -> tuple[Status, Row]:
     if not passed:
         detail = "Neither end is on this host."
         return Status.UNKNOWN, _row(Step("verdict", Result.UNKNOWN, detail, cure=cure))
-    _name, _result, detail, rules, _cure = _row(passed[-1])
-    detail += " That is this host's half." * (len(passed) == 1)
-    outcome = "delivered" if destination.is_here else "sent"
-    return Status.CLEAN, ("verdict", outcome, detail, rules, cure)
+    # What it has not followed must not pass for being in order.
+    rest = (step for step in steps if step.result in (Result.ELSEWHERE, Result.WARNING))
+    detail = " ".join(step.detail.strip() for step in (passed[-1], *rest))
+    is_whole = all(step.result is not Result.ELSEWHERE for step in steps)
+    outcome = "delivered" if is_whole else "passed here"
+    return Status.CLEAN, ("verdict", outcome, detail, ",".join(passed[-1].rules), cure)
 
 
 def _row(step: Step) -> Row:
     rules = ",".join(step.rules)
     return step.name, step.result.value, step.detail.strip(), rules, step.cure
+
+
+def _query(text: str) -> Query:
+    query = Query(text)
+    if re.fullmatch(r"\d+(\.\d+){3}(:\d+)?", query.text) and not query.address:
+        raise Failure(f"{query.text} is not an address. Give a port number as --port.")
+    if query.address and "/" in text:
+        prefix = ipaddress.ip_network(query.text, strict=False)
+        if prefix.num_addresses > 2 and str(prefix.network_address) == query.address:
+            raise Failure(f"{query.text} is a prefix. Give one of its addresses.")
+    return query
 
 
 def _protocol(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import ipaddress
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 from neutron_ovs_fix.commands.audit.faults import bindings
 from neutron_ovs_fix.commands.audit.faults.findings import NOT_ITS_OWN
@@ -75,7 +75,9 @@ class Finder:
     def __init__(self, survey: Survey, cloud: Cloud | None) -> None:
         self._survey, self._cloud = survey, cloud if survey.answer else None
 
-    def ends(self, source: Query, destination: Query) -> tuple[End, End]:
+    def ends(
+        self, source: Query, destination: Query, versions: Sequence[int]
+    ) -> tuple[End, End]:
         """Raises Failure unless they are two, with addresses of one IP version."""
         # Networks may overlap, so an address is first looked for beside the other end.
         if source.address and self._is_certain(destination):
@@ -88,7 +90,7 @@ class Finder:
             last = self._behind(last)
         if (first.is_here or first.port) and first.target == last.target:
             raise Failure("Both ends are the same port. No switch sees such a packet.")
-        for version in (4, 6):
+        for version in versions:
             one, other = (_of_version(end, version) for end in (first, last))
             if one.sources and other.sources:
                 return one, other
@@ -96,6 +98,8 @@ class Finder:
             if not end.sources:
                 advice = "" if end.port else " Give --os-cloud."
                 raise Failure(f"No address of {query.text} is known.{advice}")
+        if 4 not in versions:
+            raise Failure("ICMPv6 needs an IPv6 address at both ends.")
         raise Failure("One end has only IPv4 addresses, and the other only IPv6.")
 
     def _is_certain(self, query: Query) -> bool:
@@ -113,10 +117,11 @@ class Finder:
         target = (near or query).find(self._survey, self._cloud)
         port, answer = target.port, self._survey.answer
         if not (target.rows or port or query.address):
+            advice = " Only --os-cloud finds a port of another host."
             raise Failure(
                 f"No port of Neutron's was found for {query.text}. Give a port's ID,"
-                " interface, MAC or address, and not its server's name. Only --os-cloud"
-                " finds a port of another host."
+                " interface, MAC or address, and not its server's name."
+                + ("" if self._cloud else advice)
             )
         sources = list(port.sources) if port else self._permitted(target)
         if query.address:

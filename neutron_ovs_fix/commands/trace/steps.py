@@ -8,7 +8,6 @@ from typing import Callable, Iterator, NamedTuple
 from neutron_ovs_fix.commands.audit.faults.problems import RESTART
 from neutron_ovs_fix.commands.audit.faults.survey import Survey
 from neutron_ovs_fix.commands.audit.firewall.pipeline import (
-    ACCEPTED,
     EGRESS_RULES,
     INGRESS_RULES,
 )
@@ -20,6 +19,7 @@ from neutron_ovs_fix.commands.trace.ends import End
 from neutron_ovs_fix.commands.trace.path import Packet, Path, Tracer
 
 _RULE_TABLES = {EGRESS: EGRESS_RULES, INGRESS: INGRESS_RULES}
+_TO_A_PORT = 81
 _END_OF = {EGRESS: "source", INGRESS: "destination"}
 #: The flow in those tables that takes what no rule has.
 _NO_RULE = "priority=40,"
@@ -119,9 +119,8 @@ class Steps:
     def _egress(self, end: End, path: Path | None) -> Step:
         if not path:
             return self._far(end, EGRESS)
-        return self._filter(
-            end, EGRESS, path, bool(path.last_in(ACCEPTED)) or path.is_switched
-        )
+        is_handed_on = path.is_switched or path.last_in(_TO_A_PORT, INGRESS_RULES)
+        return self._filter(end, EGRESS, path, bool(is_handed_on))
 
     def _ingress(self, end: End, path: Path) -> Step:
         return self._filter(end, INGRESS, path, path.reaches(end.row))
@@ -178,8 +177,8 @@ class Steps:
                 if self._rules
                 else f"if it is a guest's: {self._command_on('its host')}"
             )
-            where = "any host's" if self._rules else "this host's"
-            detail = f"{end.address} is not on {where} switch."
+            which = "plugged port" if self._rules else "port of this host"
+            detail = f"No {which} has the address {end.address}."
             return Step(direction, Result.ELSEWHERE, detail, cure=cure)
         said = opinion.of(end, direction, self._packet, self._rules)
         detail = f"{end.name.capitalize()} is {end.port.status} on {end.far_host}."
@@ -193,7 +192,13 @@ class Steps:
     ) -> tuple[Result, str, str]:
         """With the detail and the cure."""
         if not self._is_direct:
-            return Result.ELSEWHERE, "What lies between them is not traced.", ""
+            detail = "What lies between them is not traced."
+            if source.network and destination.network:
+                detail = (
+                    f"A router must join networks {source.network} and"
+                    f" {destination.network}, which was not checked."
+                )
+            return Result.ELSEWHERE, detail, ""
         if source.is_here and destination.is_here:
             return Result.PASSED, "Both ends are on one network, and on this host.", ""
         if not (source.is_here or destination.is_here):
@@ -207,7 +212,7 @@ class Steps:
         exits = [*(f"the tunnel to {end}" for end in out.tunnels), *out.uplinks]
         if exits:
             return Result.PASSED, f"It leaves by {', '.join(exits)}.", ""
-        if not (out.is_switched or out.last_in(ACCEPTED)):
+        if not out.is_switched:
             return Result.ELSEWHERE, "It does not get that far.", ""
         # A flooded packet also ends on the bridges of other networks.
         last = out.last_on(self._survey.health.bridge_towards_others(source.row))

@@ -110,7 +110,7 @@ def test_a_dump_is_not_blamed_for_what_the_api_has_changed_since(stock, tmp_path
         change()
         found = audit(host, dumps, cloud=True, live=False)
         assert (found.status, found.rows) == (0, []), found.stderr
-        assert "has changed since the dump" in found.stderr
+        assert "have changed since the dump" in found.stderr
 
 
 @pytest.fixture

@@ -86,7 +86,7 @@ def test_one_command_names_the_rule_that_is_needed_and_then_that_rule(ours):
 
     assert trace(ours, OUTSIDE, b.id, *HTTPS).status == 1
     assert trace(ours, OUTSIDE, b.id).status == 0
-    assert results(trace(ours, b.id, OUTSIDE, *HTTPS))["verdict"] == "sent"
+    assert results(trace(ours, b.id, OUTSIDE, *HTTPS))["verdict"] == "passed here"
 
 
 @pytest.mark.parametrize("kind", ["vxlan", "vlan"])
@@ -105,15 +105,15 @@ def test_each_host_does_its_half(stock, ours, kind):
     rule = follow(traced.rows["verdict"]["Cure"], ours)
     wait_for(lambda: arrives(a, b), "the new rule")
     traced = trace(a.host, a.id, b.id, *HTTPS)
-    assert (traced.status, results(traced)["verdict"]) == (0, "sent")
+    assert (traced.status, results(traced)["verdict"]) == (0, "passed here")
     way = "the tunnel to 198.51.100." if kind == "vxlan" else "physnet"
     assert way in traced.rows["network"]["Detail"]
-    assert "half" in traced.rows["verdict"]["Detail"]
+    assert f"is ACTIVE on {ours.name}" in traced.rows["verdict"]["Detail"]
     where, _, command = traced.rows["verdict"]["Cure"].partition(": ")
     assert where == f"run on {ours.name}"
     words = [w for w in shlex.split(command)[2:] if not w.startswith("--config-file")]
     there = trace(ours, *words)
-    assert (there.status, results(there)["verdict"]) == (0, "delivered")
+    assert (there.status, results(there)["verdict"]) == (0, "passed here")
     assert there.rows["ingress"]["Rule"] == rule
 
     bridge, match = ("br-tun", "table=2") if kind == "vxlan" else ("br-phys", "table=0")
@@ -148,7 +148,8 @@ def test_a_trunk_a_port_without_security_and_a_stopped_guest(ours):
     ours.api.update_port(child.id, security_groups=[ours.cloud.security_group])
     ours.api.update_port(parent.id, security_groups=[ours.cloud.security_group])
     wait_for(lambda: plain.reaches(parent), "the trunk's parent to answer")
-    for ends in ((plain, parent), (parent, plain), (plain, child)):
+    assert results(trace(ours, plain.id, child.id))["verdict"] == "passed here"
+    for ends in ((plain, parent), (parent, plain)):
         traced = trace(ours, *(end.id for end in ends))
         assert (results(traced)["verdict"], traced.status) == ("delivered", 0)
     assert (

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import shlex
-import time
 from typing import Collection, Iterator, Sequence
 
 from neutron_ovs_fix.commands.audit.faults import bindings
@@ -36,13 +35,10 @@ NO_CLOUD = NotChecked("whether the filters are what the API says. Give --os-clou
 _NO_TABLES = NotChecked("security groups, since the flows lack tables 72 and 82")
 _NO_GROUPS = NotChecked("security groups that the API has not shown in full")
 _CHANGED = NotChecked(
-    "differences from what the API has changed since the dump was saved"
+    "differences from what the API may have changed since the dump was saved"
 )
 #: Of each kind for one port, and of the addresses of one that are looked up.
 _MAX_PROBLEMS, _MAX_ADDRESSES = 4, 5
-#: A deleted port leaves no date. In a dump of this many seconds' age, a member that
-#: the API no longer knows has more likely gone since.
-_OLD = 600
 
 
 class Firewalls:
@@ -59,6 +55,7 @@ class Firewalls:
             return
         ports = [(row, self._answer.of_rows[row.name]) for row in rows]
         rules = Rules(self._cloud, (port for _row, port in ports if port))
+        self._members_are_newer = self._is_newer([p.revision for p in rules.members])
         guests = []
         for row, port in ports:
             groups = rules.groups_of(port) if port else None
@@ -101,11 +98,15 @@ class Firewalls:
         self, guest: Guest, difference: Difference, holders: dict[int, set[Revision]]
     ) -> Problem | NotChecked:
         own = {guest.port.revision, *(r for g in guest.groups for r in g.revisions)}
-        is_a_members = "conj_id=" in difference.flow.match
+        is_a_members = "conj_id=" in difference.flow.match and difference.passes
         evidence = set()
         for start, _end in difference.addresses[:_MAX_ADDRESSES]:
             others = holders.get(start, set())
-            if not self._may_be_newer(own | others, is_a_members and not others):
+            # A port that was deleted leaves no date, and one that has given up an
+            # address does not say which.
+            is_undated = is_a_members and self._snapshot.saved_at is not None
+            is_undated = is_undated and (not others or self._members_are_newer)
+            if not (is_undated or self._is_newer(own | others)):
                 evidence.add((start, frozenset(own | others)))
         if not evidence:
             return _CHANGED
@@ -120,14 +121,11 @@ class Firewalls:
         about = difference.subject, difference.services[0], rule and rule.id
         return problem._replace(about=about, evidence=frozenset(evidence))
 
-    def _may_be_newer(self, revisions: Collection[Revision], is_undated: bool) -> bool:
+    def _is_newer(self, revisions: Collection[Revision]) -> bool:
         """Than the dump, which then says nothing of whether the host has followed."""
         saved_at = self._snapshot.saved_at
-        if saved_at is None:
-            return False
         # The API's times are cut to whole seconds.
-        is_newer = any(revision.time + 1 > saved_at for revision in revisions)
-        return is_newer or (is_undated and time.time() > saved_at + _OLD)
+        return saved_at is not None and any(r.time + 1 > saved_at for r in revisions)
 
 
 def comparable(wiring: Wiring, health: Health, answer: Answer) -> Iterator[Interface]:

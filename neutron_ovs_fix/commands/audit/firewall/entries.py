@@ -26,6 +26,9 @@ CT = {
 #: The outputs that switch a packet within its VLAN, and that send it to every port.
 NORMAL, EVERYWHERE = "NORMAL", ("FLOOD", "ALL")
 
+#: The output to the ofport that the firewall keeps in a register.
+TO_REG5 = "NXM_NX_REG5[]"
+
 _SHORTHANDS = {
     "arp": "dl_type=0x806",
     "rarp": "dl_type=0x8035",
@@ -53,7 +56,7 @@ _SET_VLAN = re.compile(
 )
 _JUMP = re.compile(r"goto_table:(\d+)|resubmit\(([^,]*),(\d*)\)|resubmit:(.+)")
 _HARMLESS = re.compile(
-    r"drop|(?:set_queue|meter|note|mod_nw_tos):.*|pop_queue"
+    r"drop|(?:set_queue|meter|note|mod_nw_tos):.*|pop_queue|dec_ttl"
     r"|.*->(?:ip_dscp|nw_tos|NXM_OF_IP_TOS.*)|ct\(commit(?!.*(?:nat|table=)).*"
 )
 _TRACK = re.compile(r"ct\((?:commit,)?table=(\d+)(?:,zone=[^,]*)?\)")
@@ -165,6 +168,7 @@ def effect_of(text: str, table: int) -> Effect:
     sets: list[Field] = []
     outputs: list[PortRef] = []
     jumps: list[tuple[int, bool]] = []
+    is_understood = True
     for action in _ACTION.findall(text):
         jump, track, change = (
             _JUMP.fullmatch(action),
@@ -180,13 +184,14 @@ def effect_of(text: str, table: int) -> Effect:
             jumps.append((int(track[1]), True))
         elif action in (NORMAL, *EVERYWHERE):
             outputs.append(action)
-        elif action.startswith("output:") and "[" not in action:
+        elif action.startswith("output:") and ("[" not in action or TO_REG5 in action):
             port = action[len("output:") :].strip('"')
             outputs.append(int(port) if port.isdecimal() else port)
         elif not _HARMLESS.fullmatch(action):
-            return Effect(is_understood=False)
+            is_understood = False
     following, tracks = jumps[0] if jumps else (None, False)
-    return Effect(tuple(sets), tuple(outputs), following, tracks, (), len(jumps) < 2)
+    is_understood = is_understood and len(jumps) < 2
+    return Effect(tuple(sets), tuple(outputs), following, tracks, (), is_understood)
 
 
 def _change(action: str) -> Field | None:

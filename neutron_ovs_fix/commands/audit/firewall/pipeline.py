@@ -58,6 +58,8 @@ class Journey(NamedTuple):
     target: int = 0
     #: They pass once they have come to this table.
     goal: int | None = None
+    #: They have met a flow that is not wholly understood, so a drop proves nothing.
+    is_doubtful: bool = False
 
 
 def is_neutrons(cookie: int) -> bool:
@@ -83,7 +85,7 @@ class Pipeline:
         #: By the entry that stands for them: the addresses of a remote group's flows.
         self._members: dict[int, list[Span]] = {}
         self._member_bits: dict[int, int] = {}
-        #: The flows that may single packets out by other fields than a rule can.
+        #: The flows that may pass packets by other fields than a rule can.
         self.unusual: list[Entry] = []
         read = [self._read(flow, number) for flow in flows if flow.table in _TABLES]
         own = (span for entry in read for span in entry.match.addresses.values())
@@ -112,7 +114,8 @@ class Pipeline:
             exact = {name: value for name, value, mask in match.fields if mask == -1}
             key = next(((name, exact[name]) for name in _KEYS if name in exact), None)
             is_a_rule = flow.table in (EGRESS_RULES, INGRESS_RULES)
-            if self.is_foreign(flow) or (is_a_rule and flow.source_mac):
+            is_unusual = self.is_foreign(flow) or (is_a_rule and flow.source_mac)
+            if is_unusual and flow.action_text != "drop":
                 self.unusual.append(entry)
             if not effect.clauses:
                 self._filed[flow.table, key].append(entry)
@@ -152,27 +155,38 @@ class Pipeline:
             return
         if table == SOURCE_CHECK and journey.target:
             table = ACCEPTED  # The sender's own filter is no excuse for the target's.
-        for entry in sorted(
-            self._fitting(table, header), key=lambda e: -e.flow.priority
-        ):
-            flow = entry.flow
-            for box, is_understood in self._boxes(entry, journey.axis, header):
+        fitting = sorted(self._fitting(table, header), key=lambda e: -e.flow.priority)
+        for entry in fitting:
+            flow, _match, effect = entry
+            for box, is_certain in self._boxes(entry, journey.axis, header):
                 taken = regions.inside(region, box)
                 if not taken:
                     continue
-                if not (is_understood and entry.effect.is_understood):
+                is_known = is_certain and effect.is_understood
+                if not is_known:
                     yield Outcome(Fate.UNKNOWN, taken, flow)
-                else:
-                    decides = table in _FIREWALL or self.is_foreign(flow)
-                    decides = decides or self._is_an_extensions(flow)
-                    by = flow if decides else decider
-                    yield from self._act(
-                        entry.effect, journey, header, taken, by, depth
-                    )
-                region = regions.outside(region, box)
+                if is_known or self.is_foreign(flow):
+                    # Whatever else a foreign flow asks or does, some packets meet it.
+                    onward = journey if is_known else journey._replace(is_doubtful=True)
+                    by = flow if self._decides(entry) else decider
+                    yield from self._act(effect, onward, header, taken, by, depth)
+                if is_certain:
+                    region = regions.outside(region, box)
+                elif flow.action_text != "drop":
+                    # It takes only some of these packets, and may let those through.
+                    journey = journey._replace(is_doubtful=True)
                 if not region:
                     return
-        yield self._outcome(Fate.DROPPED, region, decider)
+        if not journey.is_doubtful:
+            yield self._outcome(Fate.DROPPED, region, decider)
+
+    def _decides(self, entry: Entry) -> bool:
+        flow, match, _effect = entry
+        # Outside the firewall, no flow of the agent's picks out an address or a port.
+        picks = match.addresses or match.services != spans.ANY_SERVICE
+        if flow.table in _FIREWALL or (picks and flow.table <= ACCEPTED):
+            return True
+        return self.is_foreign(flow) or self._is_an_extensions(flow)
 
     def _act(
         self,
@@ -188,12 +202,14 @@ class Pipeline:
             header[name] = header.get(name, 0) & ~mask | value
         if any(self._reaches(port, journey.target, header) for port in effect.outputs):
             yield self._outcome(Fate.PASSES, region, decider)
-        elif effect.table is not None:
+        elif effect.table is not None and effect.is_understood:
             if effect.tracks:
                 header.update(ct_state=journey.ct_state, ct_zone=header.get("reg6", 0))
             yield from self._through(
                 effect.table, journey, header, region, decider, depth + 1
             )
+        elif journey.is_doubtful:
+            return
         elif not journey.target or header.get("reg5", 0) in (0, journey.target):
             yield self._outcome(Fate.DROPPED, region, decider)
         # Otherwise another port has the MAC as an address pair, and gets its packets.
@@ -210,6 +226,8 @@ class Pipeline:
     def _reaches(self, port: PortRef, target: int, header: Header) -> bool:
         if not target or port in entries.EVERYWHERE:
             return True
+        if port == entries.TO_REG5:
+            return header.get("reg5") == target
         if port != entries.NORMAL:
             return self._number(port) == target
         vlan = header["vlan_tci"] & ~entries.TAGGED or self._tags.get(header["in_port"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from neutron_ovs_fix.commands.audit.firewall import spans
@@ -28,13 +27,13 @@ SOURCES, REPLIES = "sources", "replies"
 
 #: A connection's first packet, and those that follow it. A rule must let both pass.
 _NEW, _ESTABLISHED = CT["trk"] | CT["new"], CT["trk"] | CT["est"]
-_REPLY = _ESTABLISHED | CT["rpl"]
+_REPLY, _INVALID = _ESTABLISHED | CT["rpl"], CT["trk"] | CT["inv"]
 #: For the fields that no rule looks at.
 _OTHER_MAC, _SOURCE_PORT, _ANY_UPLINK = mac_number(spans.SOME_MAC), 49152, 0xFEFF
 _OTHER_ADDRESS = {4: "203.0.113.254", 6: "2001:db8:ffff::fe"}
 #: DHCP has flows of its own, whatever the rules say.
 _DHCP_PORTS = {67, 68, 546, 547}
-#: So that a script's flow for every port costs no quadratic time.
+#: For each question. A script may have added a flow for every port.
 _MAX_VARIANTS = 32
 
 
@@ -57,7 +56,11 @@ class Questions:
         unusual: Sequence[Entry],
     ) -> None:
         self._wiring, self._tags = wiring, tags
-        self._wishes, self._unusual = wishes, unusual
+        self._wishes = wishes
+        #: By the ofport that they are for, if they say.
+        self._unusual: dict[int | None, list[Entry]] = {}
+        for entry in unusual:
+            self._unusual.setdefault(entry.flow.reg5, []).append(entry)
         #: By local VLAN: up to two ofports, so that each port there has a neighbour.
         self._on_vlan: dict[int, list[int]] = {}
         for ofport, tag in tags.items():
@@ -68,7 +71,7 @@ class Questions:
         other = spans.of_prefix(_OTHER_ADDRESS[version])[0]
         common = {"dl_type": ETHERTYPES[version], "tp_src": _SOURCE_PORT, "vlan_tci": 0}
         sent = {**common, "in_port": ofport, "dl_dst": _OTHER_MAC, "dst": other}
-        received = {**common, "dl_src": _OTHER_MAC, "dl_dst": mac_number(port.mac)}
+        received = {**common, "dl_src": _OTHER_MAC}
         sources = [(mac, spans.of_prefix(prefix)) for mac, prefix in port.sources]
         sources = [each for each in sources if spans.version_of(each[1]) == version]
 
@@ -88,8 +91,9 @@ class Questions:
         for mac, (address, _end) in tried:
             header = {**sent, "dl_src": mac_number(mac), "src": address}
             yield from self._of_rules(guest, EGRESS, version, header, "dl_dst")
-        for address in [span[0] for _mac, span in tried] or [other]:
-            yield from self._of_ingress(guest, version, {**received, "dst": address})
+        for mac, (address, _end) in tried or [(port.mac, (other, 0))]:
+            header = {**received, "dl_dst": mac_number(mac), "dst": address}
+            yield from self._of_ingress(guest, version, header)
 
     def _of_ingress(
         self, guest: Guest, version: int, header: Header
@@ -119,6 +123,9 @@ class Questions:
         for state in (_NEW, _ESTABLISHED):
             question = Question(direction, Journey(axis, state, target), header, wanted)
             yield from self._varied(question, *free)
+        if self._unusual:
+            journey = Journey(axis, _INVALID, target)
+            yield Question(direction, journey, header, Wanted(wanted.forbidden))
         # The API promises no replies in a stateless group. Neutron tracks those
         # connections all the same, which is no fault of this host's.
         if all(group.is_stateful for group in guest.groups):
@@ -131,13 +138,15 @@ class Questions:
         Nothing says that a sender with those must get through, only what must not.
         """
         yield question
-        made = (
-            self._fitting(entry, question, ("tp_src", *free)) for entry in self._unusual
-        )
-        distinct = {tuple(header.items()): header for header in made if header}
-        wanted = Wanted(question.wanted.forbidden)
-        for header in itertools.islice(distinct.values(), _MAX_VARIANTS):
-            yield question._replace(header=header, wanted=wanted)
+        own = question.journey.target or question.header["in_port"]
+        wanted, seen = Wanted(question.wanted.forbidden), []
+        for entry in (*self._unusual.get(own, ()), *self._unusual.get(None, ())):
+            header = self._fitting(entry, question, ("tp_src", *free))
+            if header and header not in seen:
+                seen.append(header)
+                yield question._replace(header=header, wanted=wanted)
+            if len(seen) == _MAX_VARIANTS:
+                return
 
     def _fitting(
         self, entry: Entry, question: Question, free: Sequence[str]

@@ -8,6 +8,7 @@ import datetime
 import functools
 import os
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
+from urllib.parse import quote
 
 from neutron_ovs_fix.commands.audit.model import addresses
 from neutron_ovs_fix.commands.audit.model.snapshot import Interface, Snapshot
@@ -25,7 +26,7 @@ _AGENT_TYPE = "Open vSwitch agent"
 _VERSION = "/v2.0"
 _PAGE_SIZE = 1000
 #: Keeps the URL within the 4 kB that uWSGI allows a request by default.
-_VALUES_PER_REQUEST = 50
+_QUERY_LENGTH = 2000
 #: A device's name has ten or eleven characters of its port's ID.
 _START = 10
 _ON_HIDDEN_HOSTS = {
@@ -111,7 +112,7 @@ class CloudPort(NamedTuple):
             port["admin_state_up"],
             # Neutron never filters a port of its own, such as a router's.
             port.get("port_security_enabled", True)
-            and not owner.startswith(("network:", "neutron:")),
+            and not owner.startswith("network:"),
             owner,
             port["device_id"] if owner.startswith("compute:") else "",
             port.get("project_id") or port.get("tenant_id", ""),
@@ -248,8 +249,13 @@ class Cloud:
         self, path: str, field: str, values: Sequence[str], fields: Sequence[str] = ()
     ) -> Iterator[Any]:
         """The items whose field has one of the values. By default, all fields."""
-        for start in range(0, len(values), _VALUES_PER_REQUEST):
-            query = {field: values[start : start + _VALUES_PER_REQUEST]}
+        size = (
+            _QUERY_LENGTH
+            // (len(field) + max(map(len, map(quote, values)), default=0) + 2)
+            or 1
+        )
+        for start in range(0, len(values), size):
+            query = {field: values[start : start + size]}
             yield from self._list(path, fields=fields, **query)
 
     def hosts(self) -> dict[str, bool]:

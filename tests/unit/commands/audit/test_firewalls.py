@@ -257,6 +257,11 @@ def test_a_connection_s_later_packets_count(host, api, state, words):
         ("table=82, priority=99,udp6,reg5=0x6,tp_src=53 actions=output:6", OPEN),
         ("table=82, priority=99,tcp,dl_src=02:00:00:00:00:07 actions=output:6", OPEN),
         ("cookie=0xbad, table=81, priority=200,reg5=0x6 actions=output:6", OPEN),
+        ("table=82, priority=99,ip,reg5=0x6 actions=mod_tp_src:1,output:6", OPEN),
+        ("table=82, priority=99,ip,reg5=0x6 actions=output:NXM_NX_REG5[]", OPEN),
+        ("table=82, priority=99,ip,reg5=0x6,nw_tos=16 actions=output:6", OPEN),
+        ("table=82, priority=99,ct_state=+inv+trk,ip,reg5=0x6 actions=output:6", OPEN),
+        ("table=82, priority=99,dl_dst=02:00:00:00:00:aa actions=output:3", MEMBER),
         ("table=72, priority=99,ipv6,reg5=0x6 actions=resubmit(,73)", OPEN),
         ("table=71, priority=200,ip,in_port=6 actions=NORMAL", OPEN),
         ("table=73, priority=200,tcp,tp_dst=22 actions=output:3", MEMBER),
@@ -409,9 +414,33 @@ def test_a_dump_says_nothing_of_later_changes(host, api):
     )
     assert said(host, api) == {}
     api.far["fixed_ips"] = []  # As if it were deleted, which leaves no date.
-    assert only(host, api, MEMBER, "stale_rule", "critical")
-    host.saved_at -= 3600
     assert said(host, api) == {}
+
+
+def test_nor_of_an_address_that_a_member_has_given_up_since(host, api):
+    host.saved_at = time.time() - 3600
+    api.ports_at["vip"] = api.port("vip", "02:00:00:00:00:77", FAR, status="DOWN")
+    api.far.update(fixed_ips=[], updated_at="2020-01-01T00:00:00Z")
+    assert only(host, api, MEMBER, "stale_rule", "critical")
+    api.far["updated_at"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    assert said(host, api) == {}
+
+
+@pytest.mark.parametrize("action", ["drop", "output:9"])
+def test_a_flow_with_an_unknown_condition_hides_no_stale_rule(host, api, action):
+    del api.rules["open"][1]
+    add_flow(host, f"{AN_EXTENSIONS}, priority=900,ip,nw_ttl=1 actions={action}")
+    assert only(host, api, OPEN, "stale_rule", "critical")
+
+
+def test_only_the_owner_network_is_trusted(host, api):
+    api.ports_at[OPEN]["device_owner"] = "neutron:LOADBALANCERV2"
+    assert said(host, api) == {}
+
+
+def test_a_copied_cookie_hides_no_way_around_the_firewall(host, api):
+    add_neutrons(host, "table=60, priority=900,tcp,tp_dst=22 actions=output:6")
+    assert "priority=900" in said(host, api)[OPEN, "stale_rule", "critical"]
 
 
 @pytest.fixture
