@@ -236,7 +236,12 @@ def test_address_pairs_that_have_gone_or_come(host, api):
     assert found == {}
 
 
-def test_a_filter_that_outlives_port_security(host, api):
+@pytest.mark.parametrize("sends_unfiltered", [False, True])
+def test_a_filter_that_outlives_port_security(host, api, sends_unfiltered):
+    if sends_unfiltered:
+        remove_flows(host, lambda flow: (flow.table, flow.in_port) == (60, OPEN))
+        actions = "set_field:0x6->reg5,set_field:0x2->reg6,resubmit(,73)"
+        add_neutrons(host, f"table=60, priority=100,in_port=6 actions={actions}")
     api.ports_at[OPEN].update(port_security_enabled=False, security_groups=[])
     assert "no port security" in only(host, api, OPEN, "missing_rule", "high")
 
