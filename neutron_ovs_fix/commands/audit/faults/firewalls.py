@@ -26,7 +26,7 @@ from neutron_ovs_fix.commands.audit.firewall.rules import INGRESS, Rules
 from neutron_ovs_fix.commands.audit.firewall.wanted import Guest
 from neutron_ovs_fix.commands.audit.model.parser import DumpedFlow
 from neutron_ovs_fix.commands.audit.model.snapshot import Interface, Snapshot
-from neutron_ovs_fix.commands.audit.model.wiring import DELIVERY, FILTERED, Wiring
+from neutron_ovs_fix.commands.audit.model.wiring import FILTERED, TRUSTED, Wiring
 from neutron_ovs_fix.commands.audit.read.cloud import Answer, Cloud, Revision
 
 KINDS = STALE, MISSING, FOREIGN = "stale_rule", "missing_rule", "foreign_flow"
@@ -134,10 +134,9 @@ def comparable(wiring: Wiring, health: Health, answer: Answer) -> Iterator[Inter
         port = answer.of_rows.get(row.name)
         if not (port and port.mac == row.mac and bindings.belongs_here(port, answer)):
             continue
-        flows = wiring.flows_at(row)
-        # An earlier run's filter may outlast port security, for what the port receives.
-        is_left = not port.secured and flows.by_mac.get(port.mac, 0) & DELIVERY
-        is_filtered = (flows.steps & FILTERED or is_left) and row.is_open
+        # An earlier run's filter may outlast port security, so such ports count too.
+        steps = FILTERED if port.secured else FILTERED | TRUSTED
+        is_filtered = wiring.flows_at(row).steps & steps and row.is_open
         is_broken = health.filter(row) or isinstance(health.tag(row), Problem)
         if is_filtered and not is_broken:
             yield row

@@ -181,12 +181,13 @@ class Pipeline:
             yield self._outcome(Fate.DROPPED, region, decider)
 
     def _decides(self, entry: Entry) -> bool:
-        flow, match, _effect = entry
+        flow, match, effect = entry
         # Outside the firewall, no flow of the agent's picks out an address or a port.
         picks = match.addresses or match.services != spans.ANY_SERVICE
         if flow.table in _FIREWALL or (picks and flow.table <= ACCEPTED):
             return True
-        return self.is_foreign(flow) or self._is_an_extensions(flow)
+        takes = effect.table not in _TABLES and self._is_an_extensions(flow)
+        return takes or self.is_foreign(flow)
 
     def _act(
         self,

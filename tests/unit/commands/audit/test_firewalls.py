@@ -157,7 +157,7 @@ def test_a_healthy_host_is_compared_in_full(host, api):
     assert not found
     assert not any("rules" in gap or "groups" in gap for gap in found.gaps)
     assert (
-        len(list(firewalls.comparable(found.wiring, found.health, found.answer))) == 2
+        len(list(firewalls.comparable(found.wiring, found.health, found.answer))) == 4
     )
 
 
