@@ -160,7 +160,11 @@ class Run:
         assert said is not difference.passes, (packet, difference)
         # Either its first packet or the later ones may be what is wrong.
         if "+est" not in difference.flow.match and self._can_send(packet):
-            assert self._passes(packet) == difference.passes, (packet, difference)
+            # A member's address pair of /0 admits only what has that member's MAC.
+            dump = "\n".join(self._bridge.dump())
+            macs = re.findall(r"table=82,.*dl_src=([\w:]+)", dump) * difference.passes
+            passes = any(self._passes(packet, mac) for mac in (_ROUTER, *set(macs)))
+            assert passes == difference.passes, (packet, difference)
             self.counts["findings that a packet has confirmed"] += 1
 
     def _can_send(self, packet):
@@ -272,10 +276,10 @@ class Run:
 
     # Real packets
 
-    def _passes(self, packet):
+    def _passes(self, packet, peers_mac=_ROUTER):
         port = self._server.ports[packet.port]
         macs, addresses = (
-            (port.mac, _ROUTER),
+            (port.mac, peers_mac),
             (self._own(port, packet.version), packet.peer),
         )
         if packet.direction == "ingress":
