@@ -97,8 +97,11 @@ class Healer:
                 has_canary = any(flow.table == _CANARY_TABLE for _, flow in flows)
             else:
                 has_canary = bool(integration.dump(f"table={_CANARY_TABLE}"))
-            if not has_canary:
-                raise SwitchAway("the switch has restarted")
+            # A replay writes the canary first, and holds this lock until it has dealt
+            # with every bridge.
+            with integration.lock:
+                if not has_canary:
+                    raise SwitchAway("the switch has restarted")
             self._undo_drift(bridge, dump, touched, bridge is integration)
         if bridge is integration:
             LOG.debug("Compared the desired flows with the installed ones")

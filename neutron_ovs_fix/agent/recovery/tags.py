@@ -29,8 +29,15 @@ class Tags:
         if not names:
             return
         tags = fence.read_tags(self._parts.agent.int_br, sorted(names))
+        # A tag may be that of a row which has taken the name since the snapshot.
+        if not (current := self._parts.replica.read()):
+            return
         self._to_recheck -= names
-        rows = (row for row in snapshot.rows.values() if row.name in tags)
+        rows = (
+            r
+            for r in snapshot.rows.values()
+            if r.name in tags and r.uuid in current.rows
+        )
         wrong = [row for row in rows if self._undo(row, tags[row.name])]
         for row in wrong:
             LOG.warning("Something else has changed the tag of row %r", row.name)

@@ -1,5 +1,8 @@
 """Flows and tags that something else has changed."""
 
+import threading
+from unittest import mock
+
 import pytest
 from neutron.plugins.ml2.drivers.openvswitch.agent.ovs_agent_extension_api import (
     OVSCookieBridge,
@@ -12,6 +15,7 @@ from tests.unit.agent.steps import (
     assert_sound,
     group_of_its_own,
     id_of,
+    plug,
     repairs,
     running,
     set_ofport,
@@ -201,6 +205,39 @@ def test_a_running_ports_tag_is_put_right_on_an_idle_host(host, change):
     assert row.port == before
     assert repairs(host) == {"tag_changed": 1}
     assert_sound(host)
+
+
+def test_a_row_that_is_replaced_just_after_the_snapshot_is_no_changed_tag(host):
+    row, replica = running(host, 5), host.agent._parts.replica
+    take = replica.take_retagged
+
+    def replace_the_row_first():
+        del replica.take_retagged
+        unplug(host, row)
+        plug(host, 5, id_of(row))
+        return take()
+
+    replica.take_retagged = replace_the_row_first
+    assert_sound(host)
+    assert "tag_changed" not in repairs(host)
+
+
+def test_the_canary_of_a_replay_that_is_given_up_starts_no_healing(host):
+    running(host, 5)
+    loop = host.agent._loop
+    bridge = loop.parts.writer.bridges["br-phys"]
+    healing = threading.Thread(target=loop.healer._heal, args=[bridge])
+
+    def find_a_new_number():
+        healing.start()
+        healing.join(0.2)  # It has to wait for the replay.
+        return "a port has a new number"
+
+    with mock.patch.object(loop.restart.replay, "_renumbered", find_a_new_number):
+        host.restart_ovs()
+        with mock.patch.object(loop.restart, "_close_unfiltered", healing.join):
+            host.iterate()
+    assert "flows_missing" not in repairs(host)
 
 
 def test_a_fence_that_is_taken_down_is_put_up_again(host):
