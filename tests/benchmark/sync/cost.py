@@ -77,30 +77,32 @@ def measure(cloud, ports, members):
     _copy_port(
         rig.connect().cursor(pymysql.cursors.DictCursor), member, members - ports - 1
     )
-    idle = _spent(rig, lambda: time.sleep(IDLE_SECONDS))  # The length is the measure.
     _start(rig, interval=3)
     _await(rig, SLACK // 4 + 2)
 
-    def per_comparison(title, action, times):
+    def run(action, times):
         with rig.counting_rpcs() as count:
             wall, *cpu = _spent(rig, action)
-            calls = count() / times
-        net = [(c - i * wall / idle[0]) / times for c, i in zip(cpu, idle[1:])]
-        print(
-            f"{title}: {calls:.1f} calls; CPU seconds of neutron-server, the database "
-            f"and the broker: {', '.join(f'{seconds:.3f}' for seconds in net)}; "
-            f"a flow was written: {_youngest_flow(rig.host.switch) < wall}",
-            flush=True,
-        )
-        return round(calls), net[0]
-
-    per_comparison("At the interval", lambda: _await(rig, COMPARISONS), COMPARISONS)
-    _start(rig, interval=3600)
-    rig.far_port()  # So that the newest change is not that of the host's own ports.
+            has_written = _youngest_flow(rig.host.switch) < wall
+            return count() / times, wall / times, [c / times for c in cpu], has_written
 
     def lose(count):
         for _ in range(count):
             _await(rig, 1, lambda: _lose_a_queue(cloud))
 
+    runs = {"At the interval": run(lambda: _await(rig, COMPARISONS), COMPARISONS)}
+    _start(rig, interval=3600)
+    rig.far_port()  # So that the newest change is not that of the host's own ports.
     lose(1)  # The agent follows only three signs in a row at once.
-    return per_comparison("After a sign of loss", lambda: lose(2), 2)
+    runs["After a sign of loss"] = run(lambda: lose(2), 2)
+    # What the services spend without any comparison. The length is the measure.
+    length, *idle = _spent(rig, lambda: time.sleep(IDLE_SECONDS))
+    for title, (calls, wall, cpu, has_written) in runs.items():
+        net = [spent - rest * wall / length for spent, rest in zip(cpu, idle)]
+        print(
+            f"{title}: {calls:.1f} calls; CPU seconds of neutron-server, the database "
+            f"and the broker: {', '.join(f'{seconds:.3f}' for seconds in net)}; "
+            f"a flow was written: {has_written}",
+            flush=True,
+        )
+    return round(calls), net[0]
