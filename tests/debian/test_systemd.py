@@ -84,7 +84,7 @@ def test_the_audits_timer_finds_nothing_under_ours(bench):
     bench.host.agent.enter(f"{AUDIT}.service")
     ini = Path("/etc/neutron/plugins/ml2/openvswitch_agent.ini")
     ini.write_text(bench.host.config.read_text())
-    systemd.follow("audit-timer.md", "sudo apt-get", only="systemd/system|systemctl")
+    systemd.follow("audit.md", "sudo cp", only="systemd/system|systemctl")
     systemd.let_the_timer_fire(AUDIT)
     assert findings() == 0
 

@@ -63,7 +63,7 @@ def put_back(host, fixed):
 
 def restore(switch, folder):
     """Undo a run of --fix with the manual's commands."""
-    manual = (Path(__file__).parents[2] / "docs" / "audit-fix.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "audit.md").read_text()
     recipe = re.search(r"```sh\n(for file.*?)```", manual, re.S)[1]
     switch.run("sh", "-ec", recipe, cwd=folder)
 

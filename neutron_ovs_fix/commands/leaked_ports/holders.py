@@ -1,7 +1,7 @@
 """Spare the ports that something holds without being their Nova server.
 
 Such a port can be DOWN and ownerless while it carries traffic, so that every kind
-would take it for an orphan. The table in docs/leaked-ports-kinds.md says how each
+would take it for an orphan. The table in docs/leaked-ports.md says how each
 service holds its ports.
 """
 

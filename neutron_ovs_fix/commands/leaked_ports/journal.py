@@ -1,6 +1,6 @@
 """The record of each port as it was before the command touched it.
 
-A stored format, described in docs/restore-ports.md: one JSON object a line.
+A stored format, described in docs/leaked-ports.md: one JSON object a line.
 Keys may be added. Any other change needs a new version. Each line carries the oldest
 version that describes it, so a reader of version 1 never takes the deletion of a
 binding for that of a port, and can still read all other lines.

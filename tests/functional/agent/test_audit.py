@@ -38,7 +38,7 @@ FAULTS = {
     "dead_monitor": "lost_delete",
     "ofport_reused": "ofport_reused",
 }
-MANUAL = Path(__file__).parents[3] / "docs" / "audit-dumps.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "audit.md"
 AT_ONCE = ("--wait", "0")
 
 
