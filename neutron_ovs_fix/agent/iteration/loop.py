@@ -94,7 +94,8 @@ class Loop:
                 if snapshot:
                     apply(parts, self.sweep, plan, details, self.control.quarantines)
                 for batch in () if snapshot else plan.batches:
-                    wire(parts, batch, {})
+                    with self.control.quarantines.sparing(batch) as rest:
+                        wire(parts, rest, {})
                 if any(plan):
                     seconds = clock() - began_at
                     LOG.info("Iteration's ports processed in %.3f s", seconds)

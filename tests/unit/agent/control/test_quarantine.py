@@ -6,6 +6,7 @@ import pytest
 
 from neutron_ovs_fix.agent.agent import Agent
 from neutron_ovs_fix.agent.control.server import Refusal
+from neutron_ovs_fix.agent.iteration import loop
 from neutron_ovs_fix.agent.neutron.releases import StockAgent
 from neutron_ovs_fix.agent.wiring import teardown, wiring
 from neutron_ovs_fix.commands.check.simulation.resources import Binding
@@ -263,3 +264,20 @@ def test_its_row_is_fenced_while_the_loop_waits_for_ovs_ofctl(host):
         wait_for(lambda: row.column("trunks") == 4095, "the fence", timeout=60)
     jobs.join()
     assert is_closed(host, row)
+
+
+def test_nor_does_a_new_rule_that_was_planned_without_a_snapshot(host, monkeypatch):
+    group = host.server.create_group()
+    row, real = running(host, 5, groups=(group,)), loop.wire
+
+    def order_first(*arguments):
+        monkeypatch.undo()
+        next(control(host).quarantine(id_of(row)))
+        host.tasks.run_pending()
+        real(*arguments)
+
+    monkeypatch.setattr(loop, "wire", order_first)
+    host.ovsdb.connected = False
+    host.server.add_rule(group, 22)
+    host.settle(6)
+    assert not any(("reg5", "5") in key for key in host.table.flows)
