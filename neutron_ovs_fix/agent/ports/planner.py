@@ -162,10 +162,11 @@ def _batches(
         for start in range(0, len(closed), BATCH)
     ]
     if live or refilter:
-        # New guests go before a refresh, which can take long. But after a restart the
-        # live ports go first, since they are waiting for their networks' flows.
+        # New guests go before an update, which can take long. But after a restart the
+        # live ports go first, since they are waiting for their networks' flows. So do
+        # changed rules, or a revoked one would admit members that a new guest brings.
         urgent = any(ledger.ports[id_].need is Need.REWIRE for id_ in live)
-        place = 0 if urgent else len(batches)
+        place = 0 if urgent or refilter else len(batches)
         batches.insert(place, Batch(tuple(live), tuple(refilter)))
     later = [
         Batch(tuple(inherited[start : start + START_BATCH]), can_wait=start > 0)

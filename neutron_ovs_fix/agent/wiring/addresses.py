@@ -58,7 +58,11 @@ class Addresses:
         now = self._jobs.clock()
         self._held_since = min(self._held_since, now)
         is_overdue = self._held_since + _PATIENCE * self._jobs.interval <= now
-        if changed and not is_overdue and self._filters_are_behind():
+        # Neutron lists some groups along with a filter. The others must go with those,
+        # or a member that moves between two would be in neither.
+        known = changed & self.groups.keys()
+        has_begun = any(self._members(g) is not self.groups[g].members for g in known)
+        if changed and not (is_overdue or has_begun) and self._filters_are_behind():
             self._changed.update(changed)
         else:
             self._due, self._held_since = self._due | changed, math.inf

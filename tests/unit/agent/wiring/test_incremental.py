@@ -19,6 +19,7 @@ from tests.unit.agent.steps import (
     group_of_its_own,
     id_of,
     load_foreign_extension,
+    plug,
     running,
     update,
     update_by_api,
@@ -146,10 +147,10 @@ def test_a_rule_and_a_change_of_groups_may_come_together(host, group):
     assert host.table.has(tcp_dst="0x0016", reg5=6)
 
 
-def admissions(host):
-    """A growing list of whether the guest admits the far member, after each bundle."""
-    seen = []
-    after_each_bundle(host.table, lambda: seen.append(f"{FAR}/32" in admitted(host, 5)))
+def admissions(host, address=FAR):
+    """A growing list of whether the guest admits the address, after each bundle."""
+    seen, prefix = [], f"{address}/32"
+    after_each_bundle(host.table, lambda: seen.append(prefix in admitted(host, 5)))
     return seen
 
 
@@ -179,6 +180,34 @@ def test_a_member_that_moves_to_a_group_which_is_admitted_first_has_no_gap(host)
     host.settle(6)
     assert seen
     assert all(seen)
+
+
+def test_a_local_member_that_moves_between_two_admitted_groups_has_no_gap(host):
+    group, old, new = (host.server.create_group() for _ in range(3))
+    host.server.add_rule(group, 22, remote=old)
+    host.server.add_rule(group, 22, remote=new)
+    host.server.add_rule(new, 80, remote=old)
+    running(host, 5, groups=(group,))
+    mover = running(host, 6, groups=(old,), address="198.18.7.6")
+    seen = admissions(host, "198.18.7.6")
+    update(host, mover, groups=(new,))
+    host.settle(6)
+    assert seen
+    assert all(seen)
+
+
+def test_a_new_guest_does_not_carry_a_member_past_a_revoked_rule(host):
+    group, remote = host.server.create_group(), group_of_its_own(host)
+    rule = host.server.add_rule(group, 22, remote=remote)
+    running(host, 5, "blue", groups=(group,))
+    running(host, 7, "green", groups=(remote,))
+    seen = admissions(host)
+    host.server.delete_rule(rule)
+    far_member(host, remote)
+    plug(host, 6, host.new_port("green", groups=(remote,)))
+    host.settle(6)
+    assert seen
+    assert not any(seen)
 
 
 def test_a_rule_that_waits_for_the_server_keeps_no_departed_member(host, group):
