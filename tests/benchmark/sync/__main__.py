@@ -3,7 +3,7 @@
 import argparse
 from importlib import metadata
 
-from tests.benchmark.sync import cost, delay, outage
+from tests.benchmark.sync import delay
 from tests.sandbox import lossy
 from tests.sandbox.cloud import Cloud
 
@@ -19,6 +19,8 @@ def main():
     if arguments.only != "cost":
         delay.measure(cloud)
     if arguments.only != "delay":
+        from tests.benchmark.sync import cost, outage  # They import much of Neutron.
+
         outage.simulate(*cost.measure(cloud, arguments.ports, arguments.members))
 
 
