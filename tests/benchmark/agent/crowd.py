@@ -14,9 +14,11 @@ import threading
 import time
 import uuid
 
+import oslo_messaging
 import pymysql
 from neutron import objects
 from neutron.api.rpc.handlers import resources_rpc
+from neutron.conf import service
 from neutron_lib import context, rpc
 from oslo_config import cfg
 
@@ -24,6 +26,7 @@ from tests.benchmark.agent import full_host
 
 #: Changes each second, and how many of the members make them.
 RATE, RESTLESS = 10, 100
+#: It is past the far network's subnet, so that the server has given none of these.
 _FIRST_ADDRESS = ipaddress.ip_address("198.19.128.1")
 #: The tables that hold a port, each with its column for the port's id.
 _TABLES = {
@@ -70,6 +73,20 @@ def _copy_port(cursor, port_id, count):
     return [copy["id"] for copy in copies]
 
 
+def _connect(rig):
+    """Returns a context, and a client that pushes ports to every agent."""
+    service.register_service_opts(service.RPC_EXTRA_OPTS, cfg.CONF)
+    cfg.CONF([], default_config_files=[], default_config_dirs=[])
+    objects.register_objects()
+    oslo_messaging.set_transport_defaults(control_exchange="neutron")
+    url = rig.host.cloud.queue.url()
+    rpc.TRANSPORT = oslo_messaging.get_rpc_transport(cfg.CONF, url)
+    topic = resources_rpc.resource_type_versioned_topic("Port")
+    client = resources_rpc.ResourcesPushRpcApi().client
+    pusher = client.prepare(fanout=True, topic=topic, version="1.1")
+    return context.ContextBase(is_admin=True), pusher
+
+
 class Crowd:
     def __init__(self, rig, members):
         """Fill the group up to this many. Only an agent that starts later sees them."""
@@ -81,18 +98,9 @@ class Crowd:
             rig.group,
         )
         ids = _copy_port(self._cursor, template["id"], members - present)
-        objects.register_objects()
-        rpc.TRANSPORT = rpc.oslo_messaging.get_rpc_transport(
-            cfg.CONF, rig.host.cloud.queue.url()
-        )
-        self._context = context.ContextBase(is_admin=True)
+        self._context, self._client = _connect(rig)
         self._probe, *self._restless = resources_rpc.ResourcesPullRpcApi().bulk_pull(
             self._context, "Port", {"id": ids[: RESTLESS + 1]}
-        )
-        self._client = (
-            resources_rpc.ResourcesPushRpcApi()._prepare_object_fanout_context(
-                self._probe, self._probe.VERSION, "1.1"
-            )
         )
 
     def _join_or_leave(self, port):

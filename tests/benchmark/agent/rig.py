@@ -41,7 +41,7 @@ class Rig:
         self.group = group or cloud.security_group
         self._networks = itertools.cycle([cloud.api.network() for _ in range(networks)])
         self._own_queries = 0
-        self._far_network = cloud.api.network(cidr="198.19.0.0/16")
+        self._far_network = cloud.api.network(cidr="198.19.0.0/18")
         self._database = self.connect()
 
     def connect(self):
