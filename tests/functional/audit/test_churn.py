@@ -124,4 +124,4 @@ def test_a_healthy_host_has_no_finding_throughout(cloud):
         repeating.result()
         print(counts, result)
         assert counts["runs"] > 10
-        assert found == []
+        assert not found, "\n".join([*map(str, found), str(run)])
