@@ -4,8 +4,6 @@ import collections
 import contextlib
 import logging
 import random
-import tempfile
-from pathlib import Path
 
 from oslo_config import cfg
 
@@ -15,8 +13,8 @@ from neutron_ovs_fix.commands.check.simulation.host import Host
 from tests.rulesets import fresh, packets
 from tests.rulesets.bridge import RealBridge
 from tests.rulesets.world import OFPORTS, World
-from tests.sandbox import isolation, meaning, processes
-from tests.sandbox.switch import Switch
+from tests.sandbox import meaning, processes
+from tests.sandbox.switch import lone_switch
 
 #: Packets for each guest: after every step, and when the two agents' flows differ.
 _FEW, _MANY = 3, 300
@@ -43,12 +41,7 @@ class _Errors(logging.Handler):
 @contextlib.contextmanager
 def real_switch():
     """It has a bridge for each agent, with ports that lead nowhere."""
-    isolation.require()
-    home = Path(tempfile.mkdtemp(prefix="rules-"))
-    processes.run("ip", "netns", "add", home.name)
-    switch = Switch(home.name, home)
-    switch.start()
-    try:
+    with lone_switch("rules-") as (switch, home):
         for bridge in "ours", "stock":
             words = ["datapath_type=dummy", "fail_mode=secure"]
             for ofport in (packets.UPLINK, *OFPORTS):
@@ -57,8 +50,6 @@ def real_switch():
                 words += [name, "type=dummy", f"ofport_request={ofport}"]
             switch.add_bridge(bridge, *words)
         yield home
-    finally:
-        switch.stop()
 
 
 class Run:

@@ -4,7 +4,10 @@ import contextlib
 import itertools
 import json
 import re
+import tempfile
+from pathlib import Path
 
+from tests.sandbox import isolation
 from tests.sandbox.machine.outside import INSIDE
 from tests.sandbox.processes import Daemon, run, wait_for
 
@@ -104,3 +107,17 @@ class Switch:
     def connections(self, *match):
         """The datapath's conntrack entries."""
         return self.run("ovs-appctl", "dpctl/dump-conntrack", *match).splitlines()
+
+
+@contextlib.contextmanager
+def lone_switch(prefix):
+    """A running switch in a namespace of its own, and its folder. It has no cloud."""
+    isolation.require()
+    home = Path(tempfile.mkdtemp(prefix=prefix))
+    run("ip", "netns", "add", home.name)
+    switch = Switch(home.name, home)
+    switch.start()
+    try:
+        yield switch, home
+    finally:
+        switch.stop()

@@ -4,8 +4,6 @@ import contextlib
 import json
 import re
 import socket
-import tempfile
-from pathlib import Path
 
 from os_ken.lib.packet import (
     ethernet,
@@ -20,8 +18,8 @@ from os_ken.lib.packet import (
     vlan,
 )
 
-from tests.sandbox import isolation, processes
-from tests.sandbox.switch import Switch
+from tests.sandbox import processes
+from tests.sandbox.switch import lone_switch
 
 #: By a network's type: br-int's patch port, and the device of the bridge behind it.
 WAYS_OUT = {"vxlan": ("patch-tun", "tunnels"), "vlan": ("int-br-phys", "physnet")}
@@ -30,15 +28,8 @@ _COUNTERS = re.compile(r"port \d+: (\S+).*\n\s+RX packets:(\d+).*\n\s+TX packets
 
 @contextlib.contextmanager
 def wire():
-    isolation.require()
-    home = Path(tempfile.mkdtemp(prefix="trace-"))
-    processes.run("ip", "netns", "add", home.name)
-    switch = Switch(home.name, home)
-    switch.start()
-    try:
+    with lone_switch("trace-") as (switch, _home):
         yield Wire(switch)
-    finally:
-        switch.stop()
 
 
 class Wire:
