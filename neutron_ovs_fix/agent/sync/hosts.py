@@ -23,23 +23,18 @@ def tunnels(survey: Survey) -> Check:
     To ask for the list announces ours to every host. So that takes more new hosts than
     there have been new tunnels since the last sign of loss.
     """
-    agent, known, memory = (
-        survey.parts.agent,
-        survey.parts.client.endpoints,
-        survey.memory,
-    )
+    agent, memory = survey.parts.agent, survey.memory
+    known = survey.parts.client.endpoints
     yield None
     if agent.l2_pop or not known:
         return
     ports = (p for p in survey.cache.ports() if p.network_id in survey.tunnelled)
     new_hosts = set(map(host_of, ports)) - {None, *known, *memory.unlisted_hosts}
     ends = {address for by in agent.tun_br_ofports.values() for address in by.copy()}
-    new_ends = (
-        () if survey.after_loss else ends - {*known.values(), *memory.old_tunnels}
-    )
-    for kind in (
-        agent.tunnel_types if len(new_hosts - {agent.conf.host}) > len(new_ends) else ()
-    ):
+    new_ends = ends - {*known.values(), *memory.old_tunnels}
+    explained = 0 if survey.after_loss else len(new_ends)
+    must_ask = len(new_hosts - {agent.conf.host}) > explained
+    for kind in agent.tunnel_types if must_ask else ():
         for address in survey.list_endpoints(kind) - {agent.local_ip}:
             if address not in agent.tun_br_ofports[kind]:
                 agent.tunnel_update(agent.context, tunnel_ip=address, tunnel_type=kind)
