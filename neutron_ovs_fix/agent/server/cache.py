@@ -19,7 +19,7 @@ from neutron_ovs_fix.agent.server.rpc import Rpc
 #: The seconds that each call waits, after an outage. oslo.messaging lets up to 30 pass
 #: between two of the server's tries to connect to the broker.
 _KNOCKS = 2, 3, 4, 5, 6, 10, 30
-_OWNERS = "id", "network_id", "security_group_id"
+_OWNERS = "network_id", "security_group_id"
 _NO_ID = "00000000-0000-0000-0000-000000000000"
 
 
@@ -199,13 +199,14 @@ class Cache:
         queries = self._cache._satisfied_server_queries
         cached = self._cache._cache_by_type_and_id[kind]
         size = len(queries) + len(cached)
-        for query in queries.copy():
+        for query in [query for query in queries.copy() if query[0] == kind]:
             # That one is asked at each push about an address group in the whole cloud.
             is_spared = query[-1][0] == "remote_address_group_id" and not is_due
             is_needed = any(ids.intersection(values) for _field, values in query[1:])
-            if query[0] == kind and not (is_needed or is_spared):
+            if not (is_needed or is_spared):
                 queries.discard(query)
-        for id_, each in unchanged.items():
+        for id_ in unchanged.keys() - ids:
+            each = unchanged[id_]
             owners = [getattr(each, field, None) for field in _OWNERS]
             owners += getattr(each, "security_group_ids", ())
             if ids.isdisjoint(owners) and cached.get(id_) is each:

@@ -125,7 +125,7 @@ class Agreement:
         If one check fails, those that have their answers go on before that is raised.
         """
         began, survey = self._clock(), Survey(self._parts, after_loss, self._memory)
-        survey.since, advance = self._watermark.begin(survey.before["Port"], began)
+        survey.since, advance = self._watermark.begin(survey.ports.values(), began)
         errors: list[Exception] = []
         checks, found = [], []
         for check in (each(survey) for each in self._checks):

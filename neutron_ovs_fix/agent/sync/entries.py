@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any, Iterable
 
-from neutron_ovs_fix.agent.flows.messages import mac_text
 from neutron_ovs_fix.agent.sync import lacking
+from neutron_ovs_fix.agent.sync.briefs import Brief, brief
 from neutron_ovs_fix.agent.sync.members import SAMPLE
 from neutron_ovs_fix.agent.sync.resources import BUSY
 from neutron_ovs_fix.agent.sync.survey import Check, Difference, Survey
@@ -24,7 +24,7 @@ def entries(book: Entries, survey: Survey) -> Check:
     own = {
         port.network_id: port
         for port in survey.own
-        if port.status == "ACTIVE"
+        if survey.before["Port"][port.id].status == "ACTIVE"
         and getattr(ledger.ports.get(port.id), "wired", False)
     }
     ids = own.keys() & survey.tunnelled
@@ -64,12 +64,12 @@ def entries(book: Entries, survey: Survey) -> Check:
 
 
 def _ask(
-    survey: Survey, own: Any, unknown: set[str], whole: bool | None
+    survey: Survey, own: Brief, unknown: set[str], whole: bool | None
 ) -> tuple[dict[str, Any], set[str]]:
     """Ports of the network, and the MACs that none has unless it is among those."""
     macs = unknown if whole else survey.in_turn(unknown, SAMPLE)
     # With a port of our own in it, the answer is never empty.
-    some = {} if whole else {"mac_address": {*macs, mac_text(own.mac_address)}}
+    some = {} if whole else {"mac_address": {*macs, own.mac}}
     found = survey.cache.pull("Port", network_id=[own.network_id], **some)
     return found, macs if found else set()
 
@@ -96,6 +96,6 @@ def _stale(earlier: Heard, now: Heard, ports: dict[str, Any], gone: set[str]) ->
 def _by_mac(ports: Iterable[Any], networks: set[str]) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {id_: {} for id_ in networks}
     for port in ports:
-        if port.network_id in found:
-            found[port.network_id][mac_text(port.mac_address)] = port
+        if (each := brief(port)).network_id in found:
+            found[each.network_id][each.mac] = port
     return found

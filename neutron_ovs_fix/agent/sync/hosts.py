@@ -2,19 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from neutron_ovs_fix.agent.flows.messages import mac_text
-from neutron_ovs_fix.agent.server.cache import Cache, is_migrating
+from neutron_ovs_fix.agent.sync.briefs import brief
 from neutron_ovs_fix.agent.sync.survey import Check, Difference, Survey
-
-
-def host_of(port: Any) -> Any:
-    """The host on whose switch the port is ACTIVE, if there is one."""
-    binding = Cache.binding_of(port)
-    is_plain = binding and binding.vif_type in ("ovs", "vhostuser")
-    is_running = is_plain and port.status == "ACTIVE" and not is_migrating(port)
-    return binding.host if is_running else None
 
 
 def tunnels(survey: Survey) -> Check:
@@ -28,8 +18,9 @@ def tunnels(survey: Survey) -> Check:
     yield None
     if agent.l2_pop or not known:
         return
-    ports = (p for p in survey.cache.ports() if p.network_id in survey.tunnelled)
-    new_hosts = set(map(host_of, ports)) - {None, *known, *memory.unlisted_hosts}
+    ports = map(brief, survey.cache.ports())
+    hosts = {p.runs_on for p in ports if p.runs_on and p.network_id in survey.tunnelled}
+    new_hosts = hosts - {*known, *memory.unlisted_hosts}
     ends = {address for by in agent.tun_br_ofports.values() for address in by.copy()}
     new_ends = ends - {*known.values(), *memory.old_tunnels}
     explained = 0 if survey.after_loss else len(new_ends)

@@ -11,7 +11,7 @@ from typing import Any
 from neutron_lib import constants
 
 from neutron_ovs_fix.agent.server.cache import segments
-from neutron_ovs_fix.agent.sync.hosts import host_of
+from neutron_ovs_fix.agent.sync.briefs import brief
 from neutron_ovs_fix.agent.sync.survey import Survey
 from neutron_ovs_fix.agent.wiring.l2population import ON_MANY_HOSTS, Heard
 
@@ -65,7 +65,7 @@ def addresses(port: Any) -> set[str]:
 
 def _host_on(mapping: Any, port: Any) -> Any:
     """The port's host, if it is reached over this segment of the network."""
-    host = host_of(port) if port.fixed_ips else None
+    host = brief(port).runs_on if port.fixed_ips else None
     levels = [segment for on, segment in segments(port) if on == host] if host else []
     ours = [mapping.network_type, None, mapping.segmentation_id]
     return host if levels and levels[-1][1:] == ours else None

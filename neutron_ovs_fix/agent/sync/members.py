@@ -7,13 +7,11 @@ addresses come first, and only the ports that they call into question are pulled
 from __future__ import annotations
 
 import collections
-import functools
 from typing import Any, Collection, Dict, List, Tuple
 
-import netaddr
 from neutron.api.rpc.callbacks import events
-from neutron_lib.utils import net
 
+from neutron_ovs_fix.agent.sync.briefs import Prefix, brief, prefix
 from neutron_ovs_fix.agent.sync.survey import Check, Survey, changed
 
 #: So many of the ports for which no answer vouches are pulled in each comparison...
@@ -22,37 +20,26 @@ SAMPLE = 10
 BACKSTOP = 2
 #: After a loss, so many of other hosts' guests are asked about, which is cheaper.
 AFTER_LOSS = 200
-#: An ethertype, and the first and last address.
-_Prefix = Tuple[str, int, int]
 #: A group's id and a prefix, to the ids of the members that have it.
-_Holders = Dict[Tuple[str, _Prefix], List[str]]
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _prefix(address: Any) -> _Prefix:
-    """To parse and compare netaddr's objects would be a third of a comparison."""
-    network = netaddr.IPNetwork(address)
-    return f"IPv{network.version}", network.first, network.last
+_Holders = Dict[Tuple[str, Prefix], List[str]]
 
 
 def members(survey: Survey) -> Check:
-    cache, ports = survey.cache, survey.before["Port"]
+    cache, ports = survey.cache, survey.ports
     admitted = {
         (group, ethertype)
         for group, ethertype in survey.remote
         if cache.has_listed("Port", "security_group_ids", group)
     }
-    before = _holders(ports.values(), admitted)
+    before = _holders(survey.before["Port"].values(), admitted)
     vouched = {ids[0] for ids in before.values() if len(ids) == 1}
     # The server names the groups that these admit, and leaves out the deleted ones.
-    guests = [port for port in survey.own if not net.is_port_trusted(port)]
-    asked = {*{frozenset(p.security_group_ids): p.id for p in guests}.values()}
+    guests = [port for port in survey.own if not port.is_trusted]
+    asked = {*{p.groups: p.id for p in guests}.values()}
     asked.update(p.id for p in guests if survey.after_loss or p.id not in vouched)
     near = {id_ for id_, port in ports.items() if port.network_id in survey.tunnelled}
     if survey.after_loss:
-        others = {
-            i for i in near - vouched - asked if not net.is_port_trusted(ports[i])
-        }
+        others = {i for i in near - vouched - asked if not ports[i].is_trusted}
         asked |= survey.in_turn(others, AFTER_LOSS)
     existing, answered, listed = _ask(survey, asked)
     unsure = near.union(port.id for port in survey.own) - vouched - asked
@@ -104,7 +91,7 @@ def _examine(survey: Survey, suspects: set[str]) -> Check:
         known = {"Network": survey.networks, "SecurityGroup": survey.groups}
         is_sound = any(cache.pull(kind, id=ids) for kind, ids in known.items())
         ports = filter(None, map(cache.port, missing if is_sound else ()))
-        missing = {port.id for port in ports if not net.is_port_trusted(port)}
+        missing = {port.id for port in ports if not brief(port).is_trusted}
         missing -= _ask(survey, missing)[0]
     for port_id in sorted(missing):
         yield from survey.delete("Port", port_id)
@@ -112,12 +99,11 @@ def _examine(survey: Survey, suspects: set[str]) -> Check:
 
 def _holders(ports: Collection[Any], admitted: set[tuple[str, str]]) -> _Holders:
     groups, found = {group for group, _ in admitted}, collections.defaultdict(list)
-    for port in ports:
-        for group in groups.intersection(port.security_group_ids):
-            for entry in (*port.fixed_ips, *port.allowed_address_pairs):
-                prefix = _prefix(entry.ip_address)
-                if (group, prefix[0]) in admitted:
-                    found[group, prefix].append(port.id)
+    for port in map(brief, ports):
+        for group in groups & port.groups:
+            for each in port.prefixes:
+                if (group, each[0]) in admitted:
+                    found[group, each].append(port.id)
     return dict(found)
 
 
@@ -133,7 +119,7 @@ def _ask(survey: Survey, port_ids: set[str]) -> tuple[set[str], set[Any], set[An
     }
     addresses = {
         # Later releases give a MAC after each address.
-        (group, _prefix(entry if isinstance(entry, str) else entry[0]))
+        (group, prefix(entry if isinstance(entry, str) else entry[0]))
         for (group, _ethertype), entries in lists.items()
         for entry in entries
     }

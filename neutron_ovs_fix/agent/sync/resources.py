@@ -56,7 +56,7 @@ def neighbours(survey: Survey) -> Check:
     since, behind = survey.since, survey.memory.behind
     changes = collections.Counter(
         port.network_id
-        for port in survey.before["Port"].values()
+        for port in survey.ports.values()
         if since and port.updated_at and port.updated_at >= since
     )
     busy = {id_ for id_ in survey.tunnelled if changes[id_] > BUSY}

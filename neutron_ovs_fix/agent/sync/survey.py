@@ -11,6 +11,7 @@ from neutron.api.rpc.callbacks import events
 
 from neutron_ovs_fix.agent.neutron import releases
 from neutron_ovs_fix.agent.server.cache import Cache, segments
+from neutron_ovs_fix.agent.sync.briefs import brief
 from neutron_ovs_fix.agent.wiring.parts import Parts
 
 
@@ -36,13 +37,12 @@ class Needs:
         cache, host = parts.cache, parts.agent.conf.host
         #: The cached objects, by type and id.
         self.before = {kind: cache.all(kind) for kind in cache.kinds}
-        ports = self.before["Port"]
-        self.local = set(parts.ledger.ports).union(
-            id_ for id_, p in ports.items() if any(b.host == host for b in p.bindings)
-        )
+        self.ports = ports = {id_: brief(p) for id_, p in self.before["Port"].items()}
+        bound_here = (port.id for port in ports.values() if host in port.bound_to)
+        self.local = {*parts.ledger.ports, *bound_here}
         self.own = [ports[id_] for id_ in sorted(self.local & ports.keys())]
         self.networks = {port.network_id for port in self.own}
-        self.groups = {id_ for port in self.own for id_ in port.security_group_ids}
+        self.groups = {id_ for port in self.own for id_ in port.groups}
         cached = self.before["SecurityGroupRule"].values()
         rules = [rule for rule in cached if rule.security_group_id in self.groups]
         #: Each with the ethertype for which a rule admits it.

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import datetime
-from typing import Any, Callable, Mapping
+from typing import Callable, Iterable
 
 from oslo_utils import timeutils
+
+from neutron_ovs_fix.agent.sync.briefs import Brief
 
 #: Seconds by which a change may be stamped earlier than one that could be read before
 #: it. That allows for long transactions, and for servers whose clocks differ.
@@ -20,12 +22,12 @@ class Watermark:
         self._known_at = now
 
     def begin(
-        self, ports: Mapping[str, Any], now: float
+        self, ports: Iterable[Brief], now: float
     ) -> tuple[datetime.datetime | None, Callable[[], None]]:
         """The time to ask from, and what to call if the comparison succeeds."""
         # A stamp from the future would hide every change until then.
         limit = timeutils.utcnow() + _seconds(SLACK)
-        stamps = filter(None, [self._newest, *(p.updated_at for p in ports.values())])
+        stamps = filter(None, [self._newest, *(p.updated_at for p in ports)])
         newest = max((stamp for stamp in stamps if stamp <= limit), default=None)
         waited = now - self._known_at
 
