@@ -61,13 +61,18 @@ class Bridge:
         self._refused_deletes: list[Selector] = []
         self._retry = Retry()
 
-    def send(self, lines: Sequence[str]) -> bool:
-        """True if the switch has taken all. What no bundle can hold follows it."""
+    def send(self, lines: Sequence[str], names: bool = False) -> bool:
+        """True if the switch has taken all. What no bundle can hold follows it.
+
+        To read `names` of ports and tables, ovs-ofctl first lists them all, which takes
+        longer than most bundles. Neutron uses none, so that is left to a second try.
+        """
         apart = {line for line in lines if _NEEDS_VERSION_1_0 in line}
         bundle = [line for line in lines if line not in apart]
         steps = (bundle, [*_VERSION, "--bundle"]), (apart, ["-O", "OpenFlow10"])
+        last = ["-"] if names else ["--no-names", "-"]
         return all(
-            self._ofctl("add-flows", [*options, "-"], "\n".join(some)) is not None
+            self._ofctl("add-flows", [*options, *last], "\n".join(some)) is not None
             for some, options in steps
             if some
         )
@@ -84,7 +89,7 @@ class Bridge:
 
     def accepts(self, lines: Sequence[str]) -> bool:
         """ovs-ofctl fails in the same way for a bad flow as for a missing switch."""
-        if not lines or self.send(lines):
+        if not lines or self.send(lines, names=True):
             return True
         self.ask("dump-aggregate")
         return False

@@ -1,10 +1,14 @@
 """The writer's flows are stock's, and Prometheus can use the agent's metrics."""
 
+import contextlib
 import re
+import time
 from pathlib import Path
 
 import pytest
 
+from neutron_ovs_fix.agent.switch.bridge import Bridge
+from neutron_ovs_fix.openflow.flow import read_flow
 from tests.sandbox import oracle
 from tests.sandbox.processes import STATE, run
 
@@ -52,6 +56,25 @@ def test_every_metric_that_an_alert_needs_is_written(host):
 
 def test_each_alert_fires_for_an_ill_host_and_none_for_a_well_one():
     assert "SUCCESS" in run("promtool", "test", "rules", HERE / "alert_cases.yml")
+
+
+def test_a_flow_that_calls_a_port_by_its_name_is_written_too(host):
+    def ofctl(command, arguments, text):
+        with contextlib.suppress(RuntimeError):
+            words = "ovs-ofctl", command, "br-named", *arguments
+            return host.switch.run(*words, input=text)
+
+    host.switch.add_bridge("br-named")
+    host.switch.vsctl(
+        *("add-port", "br-named", "named"),
+        *("--", "set", "Interface", "named", "type=internal", "ofport_request=7"),
+    )
+    bridge = Bridge("br-named", ofctl, 1, time.monotonic)
+    bridge.table.add(read_flow("table=1,actions=output:named"), bridge.owner)
+    bridge.commit()
+    written = bridge.dump("table=1")
+    host.switch.vsctl("del-br", "br-named")
+    assert [read_flow(line).actions for line in written] == ["output:7"]
 
 
 def test_a_host_that_only_gained_ports_has_what_stock_writes(host):
