@@ -13,7 +13,7 @@ from neutron_ovs_fix.agent.control import health, history, server
 from neutron_ovs_fix.agent.control.quarantine import Quarantine
 from neutron_ovs_fix.agent.control.server import Answer, Progress, Refusal
 from neutron_ovs_fix.agent.flows.owners import OF_A_PORT, Owner
-from neutron_ovs_fix.agent.ports.planner import START_BATCH
+from neutron_ovs_fix.agent.ports.planner import BATCH
 from neutron_ovs_fix.agent.ports.port import Need
 from neutron_ovs_fix.agent.recovery.healer import Healer
 from neutron_ovs_fix.agent.recovery.restart import Restart
@@ -202,8 +202,8 @@ class Control:
             # What the server has said may concern other ports than these.
             yield from self._rewrite([], "The comparisons are made")
             # In parts, so that a new guest need not wait for all the others.
-            for start in () if failures else range(0, len(port_ids), START_BATCH):
-                some = port_ids[start : start + START_BATCH]
+            for start in () if failures else range(0, len(port_ids), BATCH):
+                some = port_ids[start : start + BATCH]
                 yield from self._rewrite(some, f"{start} ports are rewritten")
         finally:
             self._repairs.listeners.remove(repaired)

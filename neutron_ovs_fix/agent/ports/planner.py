@@ -8,11 +8,12 @@ from neutron_ovs_fix.agent.ports.ledger import Ledger
 from neutron_ovs_fix.agent.ports.port import Admission, Need, Port, Refilter, State
 from neutron_ovs_fix.agent.ports.snapshot import Row
 
-#: Ports that cannot pass traffic yet are wired this many at a time, so that the first
-#: need not wait for the last, and the server takes their reports meanwhile.
-BATCH = 20
-#: An earlier run's ports are wired this many at a time, with new ports in between.
-START_BATCH = 50
+#: Ports are wired this many at a time. For each batch, ovs-vswitchd goes through all of
+#: its ports.
+BATCH = 50
+#: Of many that cannot pass traffic yet, so few go first. The server then has their
+#: reports to work on while the others are wired.
+FIRST_BATCH = 10
 _FEW = 3
 
 
@@ -157,9 +158,11 @@ def _batches(
         elif port.refilter is Refilter.DUE:
             refilter.append(port_id)
 
-    batches = [
+    head = FIRST_BATCH if len(closed) > 2 * FIRST_BATCH else 0
+    batches = [Batch(tuple(closed[:head]))] if head else []
+    batches += [
         Batch(tuple(closed[start : start + BATCH]))
-        for start in range(0, len(closed), BATCH)
+        for start in range(head, len(closed), BATCH)
     ]
     if live or refilter:
         # New guests go before an update, which can take long. But after a restart the
@@ -169,7 +172,7 @@ def _batches(
         place = 0 if urgent or refilter else len(batches)
         batches.insert(place, Batch(tuple(live), tuple(refilter)))
     later = [
-        Batch(tuple(inherited[start : start + START_BATCH]), can_wait=start > 0)
-        for start in range(0, len(inherited), START_BATCH)
+        Batch(tuple(inherited[start : start + BATCH]), can_wait=start > 0)
+        for start in range(0, len(inherited), BATCH)
     ]
     return batches + alone + later

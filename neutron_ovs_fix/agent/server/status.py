@@ -10,11 +10,13 @@ from oslo_log import log as logging
 from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron import releases
 from neutron_ovs_fix.agent.neutron.protocols import NeutronAgent
-from neutron_ovs_fix.agent.ports.planner import BATCH
 from neutron_ovs_fix.agent.ports.reports import Report, ReportQueue, Status
 from neutron_ovs_fix.agent.server.cache import Cache, is_migrating
 
 LOG = logging.getLogger(__name__)
+
+#: So many reports go together, since the server takes them one after another.
+_IN_A_CALL = 20
 
 
 class Reporter:
@@ -43,11 +45,11 @@ class Reporter:
 
     def send(self) -> None:
         """Start on what is due. Each iteration calls this, so failures are retried."""
-        if self.queue.take(BATCH, self._clock()):
+        if self.queue.take(_IN_A_CALL, self._clock()):
             self._jobs.add("report statuses", self._send_all)
 
     def _send_all(self) -> None:
-        while batch := self.queue.take(BATCH, self._clock()):
+        while batch := self.queue.take(_IN_A_CALL, self._clock()):
             self.queue.settle(batch, self._send(batch), self._clock())
 
     def _send(self, batch: list[Report]) -> set[str]:

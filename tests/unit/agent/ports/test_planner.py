@@ -155,9 +155,9 @@ def test_an_earlier_runs_ports_are_not_fenced_and_are_wired_together(world):
     assert (plan.fence, len(plan.batches), len(wired_by(plan))) == ([], 1, len(rows))
 
 
-@pytest.mark.parametrize(("one_batch", "sizes"), [(False, [20, 20, 5]), (True, [45])])
+@pytest.mark.parametrize(("one_batch", "sizes"), [(False, [10, 50, 5]), (True, [65])])
 def test_new_ports_go_in_small_batches_if_the_firewall_allows(world, one_batch, sizes):
-    for number in range(45):
+    for number in range(65):
         world.add(f"p{number}", number + 1)
     assert [len(batch.wire) for batch in world.plan(one_batch).batches] == sizes
 
