@@ -83,9 +83,7 @@ class Trace(Report):
         reader = snapshots.Snapshots(parsed_args, lambda _message: None)
         switch, cloud = reader.switch(), reader.surveyor.cloud
         survey = reader.of(switch)
-        if survey.snapshot.damage:
-            advice = " To trace without the cloud, give --no-cloud." * bool(cloud)
-            raise Failure(" ".join(survey.snapshot.damage) + advice)
+        _require_whole(survey.snapshot.damage, bool(cloud))
         ends = source, destination = Finder(survey, cloud).ends(*queries, versions)
         if not any(end.is_here or end.port for end in ends):
             raise Failure(
@@ -108,6 +106,7 @@ class Trace(Report):
             # The audit's comparison tells a missed change from somebody's own flow.
             names = [end.row.name for end in ends if end.target.rows]
             reader.surveyor.compare_firewalls(survey, names)
+            _require_whole(survey.snapshot.damage, has_cloud=True)
             tracer.paths.clear()
             taken = steps.of(source, destination, packet)
 
@@ -133,6 +132,12 @@ class Trace(Report):
             word for word in args.config + args.cloud if word.startswith(_REPEATED)
         ]
         return shlex.join(words)
+
+
+def _require_whole(damage: Sequence[str], has_cloud: bool) -> None:
+    if damage:
+        advice = " To trace without the cloud, give --no-cloud." * has_cloud
+        raise Failure(" ".join(damage) + advice)
 
 
 def _agreement(steps: Sequence[Step], has_cloud: bool) -> Row:

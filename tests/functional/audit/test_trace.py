@@ -1,12 +1,17 @@
 """`trace` on two real hosts, one of each agent, beside real connections."""
 
+import os
 import shlex
 import sys
+from unittest import mock
 
 import pytest
 
+from neutron_ovs_fix.cmd import cli
+from neutron_ovs_fix.commands.audit.faults.firewalls import Firewalls
+from neutron_ovs_fix.commands.output.status import Failure
 from tests.functional.audit.test_healthy import plug_trunk
-from tests.sandbox.audit import ask, trace
+from tests.sandbox.audit import ask, command, trace
 from tests.sandbox.processes import run, wait_for
 
 HTTPS = ("--protocol", "tcp", "--port", "443")
@@ -202,6 +207,18 @@ def test_it_says_how_to_remove_somebody_s_own_flow(ours):
     assert not a.reaches(b)
     ours.switch.run(*shlex.split(traced.rows["verdict"]["Cure"].partition("then: ")[2]))
     assert (trace(ours, a.id, b.id).status, a.reaches(b)) == (0, True)
+
+
+def test_it_says_so_if_the_api_fails_as_a_disagreement_is_examined(ours, capsys):
+    network = ours.api.network()
+    a, b = ours.boot(network), ours.boot(network)
+    flow = f"table=82,priority=200,icmp,reg5={b.ofport},actions=drop"
+    ours.switch.run("ovs-ofctl", "add-flow", "br-int", flow)
+    call = command(ours, a.id, b.id, cloud=True, name="trace")
+    fails = mock.patch.object(Firewalls, "outcomes", side_effect=Failure("It is away."))
+    with fails, mock.patch.dict(os.environ, call["env"], clear=True):
+        assert cli.main(call["args"][1:]) == 2
+    assert "Not checked: security groups. It is away." in capsys.readouterr().err
 
 
 def test_it_does_not_vouch_for_iptables(new_host):
