@@ -180,6 +180,21 @@ def minimum_bandwidth_across_restarts(trial):
     trial.expect(lambda: queues() == 0, "a queue is still in force")
 
 
+@scenario()
+def named_qos_rows_outlive_their_port(trial):
+    """a start finds two QoS rows that are named after departed ports, one in use"""
+    vsctl, before = trial.switch.vsctl, trial.switch.qos_rows()
+    with trial.agent_stopped():
+        used, _unused = (
+            vsctl("create", "QoS", "type=linux-noop", f"external_ids:id={name}")
+            for name in ("tap00000000-01", "tap00000000-02")
+        )
+        vsctl("set", "Port", "br-tun", f"qos={used}")
+    trial.expect(lambda: trial.switch.qos_rows() == before + 1, "the unused row stays")
+    trial.expect(lambda: "Could not delete" not in trial.agent.output(), "it tries on")
+    vsctl("clear", "Port", "br-tun", "qos", "--", "--all", "destroy", "QoS")
+
+
 @scenario(config=L2POPULATION)
 def other_host_leaves_while_the_agent_is_stopped(trial):
     """another host's last port on a network is deleted while no agent runs"""

@@ -33,7 +33,9 @@ class Extension:
         self.is_foreign = not type(neutron).__module__.startswith("neutron.")
 
     @staticmethod
-    def find_leftovers(agent: NeutronAgent, dump: Sequence[str]) -> Callable[[], None]:
+    def find_leftovers(
+        agent: NeutronAgent, jobs: Jobs, dump: Sequence[str]
+    ) -> Callable[[], None]:
         """Note what an earlier run has left. The sweep calls the result."""
         return lambda: None
 

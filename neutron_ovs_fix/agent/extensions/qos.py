@@ -10,6 +10,7 @@ from neutron_ovs_fix.agent.extensions.base import Extension, Host
 from neutron_ovs_fix.agent.extensions.qos_leftovers import Leftovers
 from neutron_ovs_fix.agent.extensions.qos_policies import Policies
 from neutron_ovs_fix.agent.flows.table import Table
+from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron.protocols import Details, NeutronAgent
 
 
@@ -52,8 +53,10 @@ class Qos(Extension):
         self._policies = Policies(neutron, host)
 
     @staticmethod
-    def find_leftovers(agent: NeutronAgent, dump: Sequence[str]) -> Callable[[], None]:
-        return Leftovers(agent, dump).delete
+    def find_leftovers(
+        agent: NeutronAgent, jobs: Jobs, dump: Sequence[str]
+    ) -> Callable[[], None]:
+        return Leftovers(agent, jobs, dump).delete
 
     def prepare(self, details: Details) -> None:
         self._policies.want(details["port_id"], _policy_id(details))

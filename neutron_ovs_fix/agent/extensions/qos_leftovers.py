@@ -15,6 +15,7 @@ from oslo_concurrency import lockutils
 from oslo_log import log as logging
 
 from neutron_ovs_fix.agent.extensions import qos_policies
+from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron.protocols import NeutronAgent
 from neutron_ovs_fix.agent.neutron.releases import CONSTANTS
 from neutron_ovs_fix.openflow.flow import read_flow
@@ -42,9 +43,9 @@ def _meters(lines: Iterable[str]) -> set[int]:
 
 
 class Leftovers:
-    def __init__(self, agent: NeutronAgent, dump: Iterable[str]) -> None:
+    def __init__(self, agent: NeutronAgent, jobs: Jobs, dump: Iterable[str]) -> None:
         """Make this before any port is wired."""
-        self._agent, self._ovsdb = agent, agent.int_br.ovsdb
+        self._agent, self._jobs, self._ovsdb = agent, jobs, agent.int_br.ovsdb
         self._meters = _meters(dump)
         self._rows = {row["_uuid"] for row in self._find("QoS", "_type")}
         self._queues = {row["_uuid"] for row in self._find("Queue", "type")}
@@ -61,17 +62,17 @@ class Leftovers:
             LOG.info("Deleting meter %d, which no flow uses any more", meter)
             bridge.delete_meter(meter)
         self._meters = set()
-        try:
-            if self._rows or self._queues:
-                # Or a push could put the new row in force, only for us to clear it.
-                with lockutils.lock(qos_policies.LOCK, do_log=False):
-                    self._delete()
-            self._delete_named()
-        except Exception:  # This must not hold the sweep of the flows up.
-            LOG.exception("Cannot delete the QoS rows of an earlier run")
-        self._rows, self._queues = set(), set()
+        self._jobs.run("delete the QoS rows of an earlier run", self._delete_rows, None)
 
-    def _delete(self) -> None:
+    def _delete_rows(self) -> None:
+        # Or a push could put the new row in force, only for us to clear it.
+        with lockutils.lock(qos_policies.LOCK, do_log=False):
+            if self._rows or self._queues:
+                self._delete_shared()
+                self._rows, self._queues = set(), set()
+            self._delete_named()
+
+    def _delete_shared(self) -> None:
         ovsdb, bridges = self._ovsdb, self._agent.phys_brs.values()
         ours = {name for bridge in bridges for name in bridge.get_port_name_list()}
         ours.update(bridge.br_name for bridge in bridges)
@@ -104,6 +105,12 @@ class Leftovers:
         ]
         ports = {port["name"] for port in self._list("Port", "name")} if named else ()
         for table, uuid, name in named:
-            if name not in ports:
-                LOG.info("Deleting the %s row of %s, unless it is in use", table, name)
-                self._ovsdb.db_destroy(table, uuid).execute(log_errors=False)
+            if name in ports:
+                continue
+            LOG.info("Deleting the %s row of %s, unless it is in use", table, name)
+            try:
+                command = self._ovsdb.db_destroy(table, uuid)
+                command.execute(check_error=True, log_errors=False)
+            except RuntimeError as error:
+                if "referential integrity violation" not in str(error):
+                    raise

@@ -47,7 +47,7 @@ class Sweep:
         agent, self._ledger = parts.agent, parts.ledger
         self._parts, self._safeguard = parts, safeguard
         self._leftovers = [
-            cls.find_leftovers(agent, earlier_run) for cls in KNOWN.values()
+            cls.find_leftovers(agent, parts.jobs, earlier_run) for cls in KNOWN.values()
         ]
         #: The cookies of the earlier run's filters, by ofport.
         self._earlier_filters: dict[int, set[int]] = collections.defaultdict(set)
