@@ -26,12 +26,13 @@ def admit(parts: Parts, now: float, has_snapshot: bool) -> dict[str, Details]:
     groups_seen: set[Any] = set()
     first = planner.first_at_a_start(ledger)
     ledger.want(first, Need.NOTHING)  # The cache may have their answers by now.
+    is_asking = lookups.is_asking_ahead()
     for port_id, port in {**first, **ledger.dirty()}.items():
         can_wait = first and port.inherited and port.admission is Admission.WAITING
         if can_wait and admitted:
             parts.pacer.wake_now()  # To look a full host's ports up takes a second.
             continue
-        if can_wait and lookups.is_in_vain(port_id):
+        if can_wait and is_asking and lookups.may_need_the_server(port_id):
             continue
         is_due = has_snapshot and port.is_due(now) and port.gone_since is None
         if is_due and (details := _admit(parts, port_id, groups_seen, now)):

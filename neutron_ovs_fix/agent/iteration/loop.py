@@ -125,7 +125,8 @@ class Loop:
         if not parts.flows.has_deletes():
             parts.vlans.drain()
         parts.tunnels.delete_again()
-        if self.healer:
+        # Its first comparison parses every flow, which would hold new guests up.
+        if self.healer and not parts.lookups.is_asking_ahead():
             self.healer.run_if_due()
         if parts.agent.l2_pop and self.sweep.stage is sweep.Stage.DONE:
             self.entries.review(parts.cache, parts.details, parts.tunnels)

@@ -74,10 +74,17 @@ class Lookups:
         self.fetch(port_id)
         return Admission.WAITING, {}
 
-    def is_in_vain(self, port_id: str) -> bool:
-        """Would a lookup only queue up behind the start's questions?"""
-        is_known = self.cache.port(port_id) or self.cache.is_deleted(port_id)
-        return not is_known and AHEAD in self.jobs.keys(LOOK_UP)
+    def is_asking_ahead(self) -> bool:
+        """Then any other question would only queue up behind the start's."""
+        return AHEAD in self.jobs.keys(LOOK_UP)
+
+    def may_need_the_server(self, port_id: str) -> bool:
+        """Not if the cache shows that the port is refused, or is in no group."""
+        cache = self.cache
+        if not (port := cache.port(port_id)):
+            return not cache.is_deleted(port_id)
+        is_refused = not port.admin_state_up or cache.is_guest_elsewhere(port_id)
+        return bool(port.security_group_ids) and not is_refused
 
     def knows_groups(self, port_id: str, groups_seen: set[Any]) -> bool:
         """Can the port's filter be made without the server? If not, it is asked."""

@@ -103,6 +103,21 @@ def test_a_flow_that_was_pending_during_a_comparison_is_compared_soon_after(host
     assert all_flows(host) == before
 
 
+def test_a_repair_that_has_failed_is_made_by_the_next_comparison(host):
+    running(host, 5)
+    host.settle(MINUTE)
+    before, run = all_flows(host), host.table.run_ofctl
+    cookie = host.agent.int_br.default_cookie
+    # The table cannot hold this field, so the loop does not take the delete over.
+    ofctl(host, "add-flows", f"cookie={cookie},table=82,ip,nw_ttl=5,actions=normal")
+    host.table.run_ofctl = lambda *args: None if args[0] == "add-flows" else run(*args)
+    host.settle(SOON)
+    assert all_flows(host) != before
+    host.table.run_ofctl = run
+    host.settle(MINUTE)
+    assert all_flows(host) == before
+
+
 def test_the_agents_own_writes_cause_no_comparison(host, caplog):
     caplog.set_level("DEBUG", "neutron_ovs_fix.agent.recovery.healer")
     group = group_of_its_own(host)

@@ -6,6 +6,7 @@ import pytest
 from os_ken.app.ofctl.exception import InvalidDatapath
 
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.extensions.qos_leftovers import Leftovers
 from neutron_ovs_fix.agent.neutron import releases
 from neutron_ovs_fix.agent.ports import planner
 from neutron_ovs_fix.agent.ports.port import Admission
@@ -47,7 +48,7 @@ def test_a_new_port_goes_first_and_the_old_ones_still_admit_their_group(host):
 def test_a_plug_during_a_start_does_not_wait_for_all_the_old_ports(host, monkeypatch):
     if not releases.numbers_conjunctions_anew():
         pytest.skip("on Stein an earlier run's ports are wired together")
-    monkeypatch.setattr(planner, "START_BATCH", 2)
+    monkeypatch.setattr(planner, "BATCH", 2)
     for ofport in range(10, 16):
         plug(host, ofport)
     host.settle()
@@ -133,7 +134,7 @@ def test_a_tunnel_that_lost_its_reason_while_no_agent_ran_goes(host):
     assert flood.actions == before[1][0].actions
 
 
-def start_on_an_empty_switch(host):
+def start_on_an_empty_switch(host, timeouts=0):
     """Returns the rows, among which is a tunnel that l2population will not name."""
     row = running(host, 5)
     flood_to_another_host(host, row)
@@ -141,13 +142,13 @@ def start_on_an_empty_switch(host):
     host.stop_agent()
     for table in host.tables.values():
         table.flows.clear()
+    on_call(host, "bulk_pull", time_out, times=timeouts)
     host.start_agent()
     return rows
 
 
 def test_a_start_on_an_empty_switch_keeps_its_tunnels_until_its_ports_are_wired(host):
-    rows = start_on_an_empty_switch(host)
-    on_call(host, "bulk_pull", time_out, times=1000)
+    rows = start_on_an_empty_switch(host, timeouts=1000)
     host.settle(20)
     assert set(host.ovsdb.named()) == rows
     on_call(host, "bulk_pull", time_out, times=0)
@@ -265,6 +266,7 @@ def test_a_new_guests_group_is_asked_for_at_once_and_it_is_wired_by_itself(host)
     host.start_agent()
     parts = host.agent._parts
     assert parts.cache.port(id_of(old)), "before the first iteration"
+    assert parts.lookups.admit(id_of(new), set())[0] is Admission.OPEN
     if releases.numbers_conjunctions_anew():
         while not parts.ledger.ports[id_of(new)].wired:
             host.iterate()
@@ -290,12 +292,14 @@ def test_a_new_guest_whose_bridge_is_away_does_not_hold_the_others_up(host):
 def test_old_ports_are_not_looked_up_in_vain_while_a_new_guest_is_asked_for(host):
     if not releases.numbers_conjunctions_anew():
         pytest.skip("on Stein an earlier run's ports are wired together")
-    old, disabled = running(host, 10), running(host, 11)
+    groups = (host.server.create_group(),)
+    old, disabled, cached = (running(host, n, groups=groups) for n in (10, 11, 12))
     host.stop_agent()
     new = plug(host, 5)
     host.tasks.stalled = True
     host.start_agent()
     host.server.update_port(id_of(disabled), admin_state_up=False)
+    host.server.update_port(id_of(cached))  # As if a part of the answer had come.
     lookups = host.agent._parts.lookups
     with mock.patch.object(lookups, "admit", wraps=lookups.admit) as admit:
         host.iterate(3)
@@ -305,6 +309,28 @@ def test_old_ports_are_not_looked_up_in_vain_while_a_new_guest_is_asked_for(host
     assert old.column("tag") != 4095 == disabled.column("tag")
     host.tasks.stalled = False
     assert_sound(host)
+
+
+def test_an_earlier_runs_qos_rows_are_deleted_after_a_failure(host, monkeypatch):
+    running(host, 5)
+    fails_once = mock.Mock(side_effect=[RuntimeError("OVSDB is away"), None])
+    monkeypatch.setattr(Leftovers, "_delete_named", fails_once)
+    host.start_agent()
+    assert_sound(host)
+    assert fails_once.call_count == 2
+
+
+def test_the_flows_are_first_compared_when_a_new_guest_has_been_asked_for(host):
+    running(host, 10)
+    host.stop_agent()
+    plug(host, 5)
+    host.tasks.stalled = True
+    host.start_agent()
+    host.iterate(3)
+    assert "compare the flows" not in host.agent._parts.jobs._jobs
+    host.tasks.stalled = False
+    host.settle(4)
+    assert host.agent._loop.healer.compared_at > 0
 
 
 @pytest.mark.parametrize("when", ["before the start", "during the start"])
@@ -320,7 +346,7 @@ def test_a_new_guest_never_has_the_rules_or_traffic_of_its_ofports_last_holder(
     gone, port = running(host, 5, groups=(lax,)), host.new_port(groups=(group,))
     mac = gone.external_ids["attached-mac"]
     assert host.table.has(dl_dst=mac)
-    monkeypatch.setattr(planner, "START_BATCH", 2)
+    monkeypatch.setattr(planner, "BATCH", 2)
     host.stop_agent()
     host.tasks.stalled = True
     if when == "during the start":
