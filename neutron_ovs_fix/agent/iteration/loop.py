@@ -15,6 +15,7 @@ from neutron_ovs_fix.agent.iteration.observe import Observer
 from neutron_ovs_fix.agent.iteration.report import Reports
 from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.ports import planner
+from neutron_ovs_fix.agent.ports.retry import QUICK_TRIES
 from neutron_ovs_fix.agent.recovery import adoption, healer, restart, sweep, tags
 from neutron_ovs_fix.agent.recovery.safeguard import Safeguard
 from neutron_ovs_fix.agent.sync.agreement import Agreement
@@ -42,6 +43,7 @@ class Loop:
         self.agreement = Agreement(parts, entries, repairs)
         heals = healer.Healer(parts, repairs, self.safeguard)
         self.healer, self.metrics = heals if options.heal_interval else None, None
+        self._gives_way_until = parts.jobs.clock() + QUICK_TRIES * parts.jobs.interval
         self.control = Control(
             parts, repairs, self.restart, self.sweep, heals, self.agreement
         )
@@ -119,14 +121,15 @@ class Loop:
         parts = self.parts
         self.restart.replay.finish()
         parts.jobs.poll()
-        self.agreement.poll(parts.jobs.clock())
+        self.agreement.poll(now := parts.jobs.clock())
         if not parts.replica.read():
             return
         if not parts.flows.has_deletes():
             parts.vlans.drain()
         parts.tunnels.delete_again()
         # Its first comparison parses every flow, which would hold new guests up.
-        if self.healer and not parts.lookups.is_asking_ahead():
+        gives_way = parts.lookups.is_asking_ahead() and now < self._gives_way_until
+        if self.healer and not gives_way:
             self.healer.run_if_due()
         if parts.agent.l2_pop and self.sweep.stage is sweep.Stage.DONE:
             self.entries.review(parts.cache, parts.details, parts.tunnels)

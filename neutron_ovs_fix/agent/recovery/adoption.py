@@ -34,10 +34,10 @@ def ask_ahead(agent: NeutronAgent, jobs: Jobs) -> None:
             live = (row for row in rows if row["ofport"] not in ([], -1))
             ids = [id_ for row in live if (id_ := row["external_ids"].get("iface-id"))]
             context, some = agent.context, ids[:_ASKED_AHEAD]
-            for id_ in some:
+            agent.sg_plugin_rpc.security_group_info_for_devices(context, some)
+            for id_ in some:  # For their networks.
                 describe = agent.plugin_rpc.get_device_details
                 describe(context, id_, agent.agent_id, agent.conf.host)
-            agent.sg_plugin_rpc.security_group_info_for_devices(context, some)
 
     jobs.add(LOOK_UP, ask, key=AHEAD)
 

@@ -198,7 +198,7 @@ def _write(bridge: Bridge, drift: Drift) -> list[Claim]:
     # delete must never go without the adds, nor after them.
     lines = [flow.delete_line() for flow in drift.stray]
     lines += [claim.flow.add_line() for claim in claims]
-    if bridge.send(lines):
+    if bridge.send(lines, names=True):
         bridge.table.writes += len(lines)
         return claims
     for flow, owner, _part in claims:

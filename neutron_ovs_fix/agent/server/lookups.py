@@ -83,8 +83,9 @@ class Lookups:
         cache = self.cache
         if not (port := cache.port(port_id)):
             return not cache.is_deleted(port_id)
-        is_refused = not port.admin_state_up or cache.is_guest_elsewhere(port_id)
-        return bool(port.security_group_ids) and not is_refused
+        may_be_open = port.admin_state_up and port.binding_levels
+        is_ours = may_be_open and not cache.is_guest_elsewhere(port_id)
+        return bool(is_ours and port.security_group_ids)
 
     def knows_groups(self, port_id: str, groups_seen: set[Any]) -> bool:
         """Can the port's filter be made without the server? If not, it is asked."""

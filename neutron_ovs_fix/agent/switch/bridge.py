@@ -65,7 +65,8 @@ class Bridge:
         """True if the switch has taken all. What no bundle can hold follows it.
 
         To read `names` of ports and tables, ovs-ofctl first lists them all, which takes
-        longer than most bundles. Neutron uses none, so that is left to a second try.
+        longer than most bundles. Neutron uses none, so the loop leaves that to its
+        second try.
         """
         apart = {line for line in lines if _NEEDS_VERSION_1_0 in line}
         bundle = [line for line in lines if line not in apart]

@@ -334,3 +334,35 @@ def test_drift_that_a_comparison_has_passed_over_is_healed_by_the_next(host):
     assert not host.table.has(reg5=5)
     host.settle(MINUTE)
     assert host.table.has(reg5=5)
+
+
+def add_a_flow_that_names_a_port(host):
+    run = host.table.run_ofctl
+
+    def read_names(command, args, text=None):
+        if "output:named" in (text or "") and "--no-names" in args:
+            return None
+        return run(command, args, text and text.replace("output:named", "output:7"))
+
+    host.table.run_ofctl = read_names
+    host.agent.int_br.add_flow(table=99, priority=1, actions="output:named")
+    host.settle(3 * MINUTE)
+    assert any(flow.actions == "output:7" for flow in host.table.flows.values())
+
+
+def test_a_flow_that_names_a_port_comes_to_rest(host):
+    running(host, 5)
+    add_a_flow_that_names_a_port(host)
+    host.table.runs.clear()
+    host.settle(3 * MINUTE)
+    assert list(host.table.runs) == []
+
+
+def test_a_stray_is_deleted_beside_a_flow_that_names_a_port(host):
+    running(host, 5)
+    add_a_flow_that_names_a_port(host)
+    before, cookie = all_flows(host), host.agent.int_br.default_cookie
+    stray = f"cookie={cookie},table=82,ip,nw_ttl=5,actions=normal"
+    host.table.run_ofctl("add-flows", ["-"], stray)
+    host.settle(5 * MINUTE)
+    assert all_flows(host) == before

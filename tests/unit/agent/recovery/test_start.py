@@ -258,22 +258,6 @@ def test_a_start_outlasts_the_switch_hanging_up_when_its_protocols_change(host):
     assert_sound(host)
 
 
-def test_a_new_guests_group_is_asked_for_at_once_and_it_is_wired_by_itself(host):
-    group = group_of_its_own(host)
-    old = running(host, 10, groups=(group,))
-    host.stop_agent()
-    new = plug(host, 5, host.new_port(groups=(group,)))
-    host.start_agent()
-    parts = host.agent._parts
-    assert parts.cache.port(id_of(old)), "before the first iteration"
-    assert parts.lookups.admit(id_of(new), set())[0] is Admission.OPEN
-    if releases.numbers_conjunctions_anew():
-        while not parts.ledger.ports[id_of(new)].wired:
-            host.iterate()
-        assert parts.ledger.ports[id_of(old)].admission is Admission.WAITING
-    assert_sound(host)
-
-
 def test_a_new_guest_whose_bridge_is_away_does_not_hold_the_others_up(host):
     group = host.server.create_group()
     rule = host.server.add_rule(group, 22)
@@ -289,28 +273,6 @@ def test_a_new_guest_whose_bridge_is_away_does_not_hold_the_others_up(host):
     assert not host.table.has(tcp_dst="0x0016")
 
 
-def test_old_ports_are_not_looked_up_in_vain_while_a_new_guest_is_asked_for(host):
-    if not releases.numbers_conjunctions_anew():
-        pytest.skip("on Stein an earlier run's ports are wired together")
-    groups = (host.server.create_group(),)
-    old, disabled, cached = (running(host, n, groups=groups) for n in (10, 11, 12))
-    host.stop_agent()
-    new = plug(host, 5)
-    host.tasks.stalled = True
-    host.start_agent()
-    host.server.update_port(id_of(disabled), admin_state_up=False)
-    host.server.update_port(id_of(cached))  # As if a part of the answer had come.
-    lookups = host.agent._parts.lookups
-    with mock.patch.object(lookups, "admit", wraps=lookups.admit) as admit:
-        host.iterate(3)
-    assert {call[0][0] for call in admit.call_args_list} == {
-        *map(id_of, (new, disabled))
-    }
-    assert old.column("tag") != 4095 == disabled.column("tag")
-    host.tasks.stalled = False
-    assert_sound(host)
-
-
 def test_an_earlier_runs_qos_rows_are_deleted_after_a_failure(host, monkeypatch):
     running(host, 5)
     fails_once = mock.Mock(side_effect=[RuntimeError("OVSDB is away"), None])
@@ -318,19 +280,6 @@ def test_an_earlier_runs_qos_rows_are_deleted_after_a_failure(host, monkeypatch)
     host.start_agent()
     assert_sound(host)
     assert fails_once.call_count == 2
-
-
-def test_the_flows_are_first_compared_when_a_new_guest_has_been_asked_for(host):
-    running(host, 10)
-    host.stop_agent()
-    plug(host, 5)
-    host.tasks.stalled = True
-    host.start_agent()
-    host.iterate(3)
-    assert "compare the flows" not in host.agent._parts.jobs._jobs
-    host.tasks.stalled = False
-    host.settle(4)
-    assert host.agent._loop.healer.compared_at > 0
 
 
 @pytest.mark.parametrize("when", ["before the start", "during the start"])

@@ -274,3 +274,16 @@ def test_a_flow_that_two_ports_share_does_not_fail_with_one_of_them(host, bad):
     host.settle(1)
     [good] = (row for ofport, row in rows.items() if ofport != bad)
     assert host.agent._parts.ledger.ports[id_of(good)].wired
+
+
+@pytest.mark.parametrize("step", [20, 10])
+def test_a_few_refused_ports_in_a_burst_fail_no_others(host, step):
+    groups = (host.server.create_group(),)
+    running(host, 5, groups=groups)
+    rows = [plug(host, n, host.new_port(groups=groups)) for n in range(100, 160)]
+    bad = rows[11::step]
+    host.table.rejected = {f"dl_src={r.external_ids['attached-mac']}" for r in bad}
+    host.settle(8)
+    assert all(row.column("tag") in (4095, []) for row in bad)
+    others = [statuses(host, row) for row in rows if row not in bad]
+    assert [each for each in others if each != others[0]] == []
