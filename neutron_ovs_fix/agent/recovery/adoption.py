@@ -35,7 +35,7 @@ def ask_ahead(agent: NeutronAgent, jobs: Jobs) -> None:
             ids = [id_ for row in live if (id_ := row["external_ids"].get("iface-id"))]
             context, some = agent.context, ids[:_ASKED_AHEAD]
             agent.sg_plugin_rpc.security_group_info_for_devices(context, some)
-            for id_ in some:  # For their networks.
+            for id_ in some:  # For their networks. Last, as it raises for a stale row.
                 describe = agent.plugin_rpc.get_device_details
                 describe(context, id_, agent.agent_id, agent.conf.host)
 

@@ -83,7 +83,8 @@ class Lookups:
         cache = self.cache
         if not (port := cache.port(port_id)):
             return not cache.is_deleted(port_id)
-        may_be_open = port.admin_state_up and port.binding_levels
+        levels = port.binding_levels
+        may_be_open = port.admin_state_up and levels and levels[-1].segment
         is_ours = may_be_open and not cache.is_guest_elsewhere(port_id)
         return bool(is_ours and port.security_group_ids)
 
