@@ -32,6 +32,10 @@ def test_a_local_ip_leaves_with_its_guest(bench, guest):
 
 
 def test_a_local_ip_lasts_as_long_as_its_guest(bench, guest):
-    # The extension writes an association's flows once in each run of the agent.
-    stock_loses = ["restart_of_the_switch"] * (bench.host.agent.kind == "stock")
-    assert lost_in(bench, guest, lambda: answers(bench, guest)) == stock_loses
+    lost = lost_in(bench, guest, lambda: answers(bench, guest))
+    if bench.host.agent.kind == "stock":
+        # The extension writes an association's flows once in each run of the agent, and
+        # not at all if its port happens to be the network's first to be wired.
+        assert set(lost) - {"restart_of_the_agent"} == {"restart_of_the_switch"}
+    else:
+        assert lost == []
