@@ -17,7 +17,7 @@ from neutron_ovs_fix.agent.neutron.releases import StockAgent
 from neutron_ovs_fix.agent.switch.bridge import SwitchAway
 
 #: Seconds. An exit waits this long for the workers; a message wakes one at once.
-WORKER_POLL = 3
+WORKER_POLL = 5
 #: Characters. A dump of a full host's flows has millions.
 LONGEST_DEBUG_LINE = 1000
 
