@@ -41,6 +41,8 @@ class Healer:
             for bridge in parts.writer.bridges.values()
         }
         self._comparisons: dict[str, Comparison] = collections.defaultdict(Comparison)
+        #: The count of writes, and the dump's hash, when each bridge was last right.
+        self._right: dict[Bridge, tuple[int, int]] = {}
         self._due = self._clock() + self._interval
         #: When each bridge's last whole comparison began.
         self._compared = dict.fromkeys(self._watches, -math.inf)
@@ -87,25 +89,36 @@ class Healer:
 
     def _heal(self, bridge: Bridge) -> bool:
         """False if it has found drift, or passed over flows that the loop works on."""
-        integration = self._parts.writer.integration
         with _watching(bridge) as touched:
-            dump = self._comparisons[bridge.name].read(bridge.dump())
-            # Without its canary the switch has restarted, and ports may have new
-            # numbers. That is for the loop to find out, before anything is put back.
-            if bridge is integration:
-                flows = dump.flows.values()
-                has_canary = any(flow.table == _CANARY_TABLE for _, flow in flows)
+            writes, lines = bridge.table.writes, bridge.dump()
+            state = writes, hash(tuple(lines))
+            is_as_before = self._right.pop(bridge, None) == state
+            if is_as_before and not bridge.table.has_changes():
+                agrees = True
             else:
-                has_canary = bool(integration.dump(f"table={_CANARY_TABLE}"))
-            # A replay writes the canary first, and holds this lock until it has dealt
-            # with every bridge.
-            with integration.lock:
-                if not has_canary:
-                    raise SwitchAway("the switch has restarted")
-            agrees = self._undo_drift(bridge, dump, touched, bridge is integration)
-        if bridge is integration:
+                agrees = self._compare(bridge, lines, touched)
+        if bridge is self._parts.writer.integration:
             LOG.debug("Compared the desired flows with the installed ones")
-        return agrees and not touched
+        if is_whole := agrees and not touched:
+            self._right[bridge] = state
+        return is_whole
+
+    def _compare(self, bridge: Bridge, lines: list[str], touched: set[str]) -> bool:
+        integration = self._parts.writer.integration
+        dump = self._comparisons[bridge.name].read(lines)
+        # Without its canary the switch has restarted, and ports may have new numbers.
+        # That is for the loop to find out, before anything is put back.
+        if bridge is integration:
+            flows = dump.flows.values()
+            has_canary = any(flow.table == _CANARY_TABLE for _, flow in flows)
+        else:
+            has_canary = bool(integration.dump(f"table={_CANARY_TABLE}"))
+        # A replay writes the canary first, and holds this lock until it has dealt with
+        # every bridge.
+        with integration.lock:
+            if not has_canary:
+                raise SwitchAway("the switch has restarted")
+        return self._undo_drift(bridge, dump, touched, bridge is integration)
 
     def _reserved_cookies(self, name: str) -> set[int]:
         agent = self._parts.agent
@@ -131,14 +144,14 @@ class Healer:
 
         with bridge.lock:
             ours = {cookie for cookie in table.cookies if cookie in reserved}
-            drift = comparison.compare(before, table, ours, touched)
+            found = comparison.compare(before, table, ours, touched)
             drift = Drift(
-                [claim for claim in drift.missing if may_repair(claim.owner)],
-                [flow for flow in drift.stray if may_repair(bridge.owner)],
-                [claim for claim in drift.unsure if may_repair(claim.owner)],
+                [claim for claim in found.missing if may_repair(claim.owner)],
+                [flow for flow in found.stray if may_repair(bridge.owner)],
+                [claim for claim in found.unsure if may_repair(claim.owner)],
             )
             if not any(drift):
-                return not table.has_changes()
+                return not (any(found) or table.has_changes())
             not_normalised = table.not_normalised & {c.flow.key for c in drift.unsure}
             claims = _write(bridge, drift)
             table.not_normalised.difference_update(claim.flow.key for claim in claims)
@@ -156,8 +169,8 @@ class Healer:
                 comparison.accept(after, claim.flow)
         lost = [(c.owner, c.flow) for c in claims if has_changed(c.flow)]
         stray = [(bridge.owner, flow) for flow in drift.stray if has_changed(flow)]
-        for reason, found in ("flows_missing", lost), ("flows_stray", stray):
-            for owner in self._count(bridge, reason, found):
+        for reason, flows in ("flows_missing", lost), ("flows_stray", stray):
+            for owner in self._count(bridge, reason, flows):
                 self._back_off(owner, now, has_filters)
         return False
 

@@ -68,6 +68,7 @@ def scale(host, figures, arguments):
     changes(ports)
     figures.take(ports, host.idle([minute], " in the minute after a change"))
     figures.take(ports, host.idle([minute] * arguments.samples))
+    figures.take(ports, host.idle([minute], " with a dump", host.end_the_monitors))
     crowd = Crowd(host, 5 * ports)
     figures.take(ports, crowd.measure(2 * arguments.samples, 5 * minute))
 

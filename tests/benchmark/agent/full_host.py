@@ -8,6 +8,8 @@ import re
 import signal
 import time
 
+import psutil
+
 from tests.benchmark.agent.copies import copy_port
 from tests.benchmark.agent.rig import CONFIG, PATIENCE
 from tests.sandbox.guest import Guest
@@ -215,14 +217,23 @@ class FullHost:
             self._rest(0)
             yield f"{name}, calls to the server", count()
 
-    def idle(self, lengths, when=""):
+    def idle(self, lengths, when="", at_first=lambda: None):
         rig = self.rig
         self._rest(0)
         for seconds in lengths:
             before = rig.cpu_seconds()
+            at_first()
             time.sleep(seconds)
             yield f"Idle CPU{when} (%)", (rig.cpu_seconds() - before) / seconds * 100
             yield f"Resident memory{when} (MB)", rig.resident_megabytes()
+
+    def end_the_monitors(self):
+        """Each ends itself after 15 minutes, and then its bridge is dumped."""
+        children = psutil.Process(self.rig.agent.process.pid).children(recursive=True)
+        monitors = [child for child in children if "watch:!initial" in child.cmdline()]
+        assert monitors
+        for monitor in monitors:
+            monitor.terminate()
 
     def switch_alone(self):
         """What no agent can do faster: list br-int's flows, and load a new bridge."""

@@ -9,6 +9,7 @@ from neutron.plugins.ml2.drivers.openvswitch.agent.ovs_agent_extension_api impor
 )
 
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.flows.drift import Comparison
 from tests.unit.agent.steps import (
     after_each_bundle,
     all_flows,
@@ -313,6 +314,30 @@ def test_flows_that_nobody_touches_are_seldom_dumped(host):
     del host.table.flows[next(key for key in before["br-int"] if ("reg5", "5") in key)]
     host.settle(6 * MINUTE)
     assert all_flows(host) == before
+
+
+def test_a_dump_that_is_as_before_is_not_gone_through_again(host):
+    running(host, 5)
+    host.settle(2 * MINUTE)
+    bridge = host.agent._parts.writer.integration
+    dumping = mock.patch.object(bridge, "dump", wraps=bridge.dump)
+    with dumping as dump, mock.patch.object(Comparison, "read") as read:
+        host.settle(16 * MINUTE)
+    assert (dump.call_count, read.call_count) == (1, 0)
+
+
+def test_a_write_that_somebody_undoes_leaves_the_dump_as_before_and_is_healed(host):
+    group = host.server.create_group()
+    running(host, 5, groups=(group,))
+    host.settle(2 * MINUTE)
+    before = dict(host.table.flows)
+    host.server.add_rule(group, 22)
+    while not host.table.has(tcp_dst="0x0016"):
+        host.iterate()
+    ofctl(host, "del-flows", "tcp_dst=0x0016")
+    assert host.table.flows == before
+    host.settle(MINUTE)
+    assert host.table.has(tcp_dst="0x0016")
 
 
 def test_drift_that_a_comparison_has_passed_over_is_healed_by_the_next(host):
