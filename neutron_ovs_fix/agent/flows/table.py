@@ -84,6 +84,8 @@ class Table:
         self.not_normalised: set[str] = set()
         #: How many flows the switch has added, replaced or deleted at our request.
         self.writes = 0
+        #: It rises with each change to what is desired or installed, written or not.
+        self.edits = 0
         #: While this is a set, it gets each key whose flow may have been written.
         self.touched: set[str] | None = None
 
@@ -274,6 +276,7 @@ class Table:
         self._pending.setdefault(key, claims[-1] if claims else None)
 
     def _touch(self, key: str) -> None:
+        self.edits += 1
         if self.touched is not None:
             self.touched.add(key)
 

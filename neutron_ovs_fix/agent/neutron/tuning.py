@@ -16,7 +16,8 @@ from neutron_ovs_fix.agent.neutron import patches
 from neutron_ovs_fix.agent.neutron.releases import StockAgent
 from neutron_ovs_fix.agent.switch.bridge import SwitchAway
 
-#: Seconds. An exit waits this long for the workers; a message wakes one at once.
+#: Seconds. A message wakes a worker at once, but an exit waits this long for them. So
+#: it must stay below process.CLOSING.
 WORKER_POLL = 5
 #: Characters. A dump of a full host's flows has millions.
 LONGEST_DEBUG_LINE = 1000

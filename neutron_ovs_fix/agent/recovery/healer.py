@@ -41,8 +41,8 @@ class Healer:
             for bridge in parts.writer.bridges.values()
         }
         self._comparisons: dict[str, Comparison] = collections.defaultdict(Comparison)
-        #: The count of writes, and the dump's hash, when each bridge was last right.
-        self._right: dict[Bridge, tuple[int, int]] = {}
+        #: All that each bridge's last comparison has depended on, if it was right.
+        self._right: dict[Bridge, object] = {}
         self._due = self._clock() + self._interval
         #: When each bridge's last whole comparison began.
         self._compared = dict.fromkeys(self._watches, -math.inf)
@@ -90,22 +90,26 @@ class Healer:
     def _heal(self, bridge: Bridge) -> bool:
         """False if it has found drift, or passed over flows that the loop works on."""
         with _watching(bridge) as touched:
-            writes, lines = bridge.table.writes, bridge.dump()
-            state = writes, hash(tuple(lines))
+            edits, lines = bridge.table.edits, bridge.dump()
+            reserved = self._reserved_cookies(bridge.name)
+            state = edits, reserved, hash(tuple(lines))
             is_as_before = self._right.pop(bridge, None) == state
             if is_as_before and not bridge.table.has_changes():
                 agrees = True
             else:
-                agrees = self._compare(bridge, lines, touched)
+                agrees = self._compare(bridge, lines, touched, reserved)
         if bridge is self._parts.writer.integration:
             LOG.debug("Compared the desired flows with the installed ones")
         if is_whole := agrees and not touched:
             self._right[bridge] = state
         return is_whole
 
-    def _compare(self, bridge: Bridge, lines: list[str], touched: set[str]) -> bool:
+    def _compare(
+        self, bridge: Bridge, lines: list[str], touched: set[str], reserved: set[int]
+    ) -> bool:
         integration = self._parts.writer.integration
         dump = self._comparisons[bridge.name].read(lines)
+        lines.clear()  # A repair makes a second dump.
         # Without its canary the switch has restarted, and ports may have new numbers.
         # That is for the loop to find out, before anything is put back.
         if bridge is integration:
@@ -118,7 +122,7 @@ class Healer:
         with integration.lock:
             if not has_canary:
                 raise SwitchAway("the switch has restarted")
-        return self._undo_drift(bridge, dump, touched, bridge is integration)
+        return self._undo_drift(bridge, dump, touched, reserved)
 
     def _reserved_cookies(self, name: str) -> set[int]:
         agent = self._parts.agent
@@ -127,14 +131,14 @@ class Healer:
         return {cookie for bridge in named for cookie in bridge.reserved_cookies}
 
     def _undo_drift(
-        self, bridge: Bridge, before: Dump, touched: set[str], has_filters: bool
+        self, bridge: Bridge, before: Dump, touched: set[str], reserved: set[int]
     ) -> bool:
         """True if there was none, and no flow was pending.
 
         A bridge that has filters is never left as another program has made it.
         """
         comparison, table = self._comparisons[bridge.name], bridge.table
-        now, reserved = self._clock(), self._reserved_cookies(bridge.name)
+        now, has_filters = self._clock(), bridge is self._parts.writer.integration
 
         def may_repair(owner: Owner) -> bool:
             if has_filters or self._backoff.allows_at(owner) <= now:
