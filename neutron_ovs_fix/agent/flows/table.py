@@ -216,6 +216,7 @@ class Table:
     def found(self, claim: Claim) -> None:
         """Somebody else has left this on the switch, in place of what is desired."""
         self._pending[claim.flow.key] = claim
+        self.edits += 1
 
     def forget(self, keys: Iterable[str]) -> None:
         """The switch has lost these flows, and they are not to be written again."""

@@ -86,7 +86,7 @@ class Watch:
     def _progress(self) -> object:
         monitor = self._monitor
         if monitor and monitor.is_listening and not monitor.ended:
-            return monitor, monitor.heard, self._bridge.table.writes
+            return monitor, monitor.heard, self._bridge.table.edits
         return object()
 
     def is_unchanged(self, now: float) -> bool:

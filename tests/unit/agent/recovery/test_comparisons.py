@@ -89,6 +89,18 @@ def test_a_dump_that_is_as_before_is_not_gone_through_again(host):
     assert (dump.call_count, read.call_count) == (1, 0)
 
 
+def test_drift_is_healed_although_its_cookie_was_not_reserved_at_first(host):
+    running(host, 5)
+    before, healer = all_flows(host), host.agent._loop.healer
+    ofctl(host, "del-flows", "table=4,priority=1", "br-tun")
+    # Up to 17, Neutron forgets its physical bridges while it sets one of them up.
+    with mock.patch.object(healer, "_reserved_cookies", return_value=set()):
+        host.settle(MINUTE)
+    assert all_flows(host) != before
+    host.settle(16 * MINUTE)
+    assert all_flows(host) == before
+
+
 def test_a_write_that_somebody_undoes_leaves_the_dump_as_before_and_is_healed(host):
     group = host.server.create_group()
     running(host, 5, groups=(group,))
@@ -111,7 +123,7 @@ def test_a_flow_that_an_extension_has_altered_is_healed_after_a_rewiring(host):
     assert all_flows(host) != before
     with host.agent._parts.writer.batch():
         host.agent.sg_agent.prepare_devices_filter([id_of(row)])
-    host.settle(16 * MINUTE)
+    host.settle(2 * MINUTE)
     assert all_flows(host) == before
 
 
