@@ -31,6 +31,8 @@ class Comparison:
         #: keys would lie scattered in a dump's memory, and keep it from being freed.
         self._lines = array.array("q")
         self._entries: list[Flow] = []
+        #: How many of them the last comparison has found. The rest were accepted since.
+        self._found = 0
 
     def read(self, lines: Iterable[str]) -> Dump:
         return Dump(lines, dict(zip(self._lines, self._entries)))
@@ -70,6 +72,7 @@ class Comparison:
             if not (table.get(key) or key in skip or table.is_pending(key)):
                 drift.stray.append(found)
         self._lines, self._entries = array.array("q", right), list(right.values())
+        self._found = len(right)
         return drift
 
     def accept(self, dump: Dump, flow: Flow) -> None:
@@ -77,6 +80,10 @@ class Comparison:
         if flow.key in dump.flows:
             self._lines.append(dump.flows[flow.key][0])
             self._entries.append(flow)
+
+    def doubt(self) -> None:
+        """The lines that were accepted last may be another program's work."""
+        del self._lines[self._found :], self._entries[self._found :]
 
 
 class Dump:

@@ -160,6 +160,8 @@ class Table:
             if rest := tuple(claim for claim in claims if claim[1:] != (owner, part)):
                 self._table_of(key)[key] = rest
             else:
+                if key in self.overridden:  # What is installed is not known.
+                    self._attempted[key] = claims[-1].flow
                 self._remove(key)
         if not parts:
             self._owned.pop(owner, None)

@@ -78,6 +78,8 @@ class Healer:
     def _run(self) -> None:
         for bridge, watch in self._watches.items():
             if watch.take(began := self._clock()):
+                if watch.may_others_have_written():
+                    self._comparisons[bridge.name].doubt()
                 try:
                     was_whole = self._heal(bridge)
                 except SwitchAway:
@@ -100,7 +102,8 @@ class Healer:
                 agrees = self._compare(bridge, lines, touched, reserved)
         if bridge is self._parts.writer.integration:
             LOG.debug("Compared the desired flows with the installed ones")
-        if is_whole := agrees and not touched:
+        # Up to 17, Neutron forgets its physical bridges while it sets one of them up.
+        if is_whole := agrees and bool(reserved) and not touched:
             self._right[bridge] = state
         return is_whole
 

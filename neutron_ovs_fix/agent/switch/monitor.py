@@ -82,6 +82,8 @@ class Watch:
         self._due = math.inf
         #: When the last comparison began if it was whole, and the progress then.
         self._compared_at, self._compared = -math.inf, object()
+        #: The monitor and its balance, when the last comparison began.
+        self._taken = object()
 
     def _progress(self) -> object:
         monitor = self._monitor
@@ -152,6 +154,14 @@ class Watch:
             self._due, self._compared_at = math.inf, -math.inf
             self._compared = self._progress()
         return is_due
+
+    def may_others_have_written(self) -> bool:
+        """Since this was last asked. Ask as each comparison begins."""
+        before, monitor, self._taken = self._taken, self._monitor, object()
+        if monitor and monitor.is_listening and not monitor.ended:
+            # News of our own writes that is still on its way could hide theirs.
+            self._taken = monitor, monitor.changes - self._bridge.table.writes
+        return self._taken != before
 
     def succeeded(self, began: float, now: float, was_whole: bool) -> None:
         """A program that keeps writing its own flows must not keep the switch busy."""

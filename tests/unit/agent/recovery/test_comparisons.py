@@ -93,11 +93,10 @@ def test_drift_is_healed_although_its_cookie_was_not_reserved_at_first(host):
     running(host, 5)
     before, healer = all_flows(host), host.agent._loop.healer
     ofctl(host, "del-flows", "table=4,priority=1", "br-tun")
-    # Up to 17, Neutron forgets its physical bridges while it sets one of them up.
     with mock.patch.object(healer, "_reserved_cookies", return_value=set()):
         host.settle(MINUTE)
     assert all_flows(host) != before
-    host.settle(16 * MINUTE)
+    host.settle(MINUTE)
     assert all_flows(host) == before
 
 
@@ -115,7 +114,7 @@ def test_a_write_that_somebody_undoes_leaves_the_dump_as_before_and_is_healed(ho
     assert host.table.has(tcp_dst="0x0016")
 
 
-def test_a_flow_that_an_extension_has_altered_is_healed_after_a_rewiring(host):
+def test_a_flow_that_an_extension_has_altered_is_put_back_by_a_rewiring(host):
     row = running(host, 5)
     before = all_flows(host)
     OVSCookieBridge(host.agent.int_br).mod_flow(table=60, in_port=5, actions="normal")
@@ -123,7 +122,6 @@ def test_a_flow_that_an_extension_has_altered_is_healed_after_a_rewiring(host):
     assert all_flows(host) != before
     with host.agent._parts.writer.batch():
         host.agent.sg_agent.prepare_devices_filter([id_of(row)])
-    host.settle(2 * MINUTE)
     assert all_flows(host) == before
 
 

@@ -56,6 +56,29 @@ def test_drift_is_undone_within_two_intervals_and_counted(host, command, line, r
     assert repairs(host) == {reason: 1}
 
 
+@pytest.mark.parametrize("first", ["del-flows", "mod-flows"])
+@pytest.mark.parametrize("times", [1, 2, 5])
+def test_a_flow_that_is_altered_just_after_its_repair_is_healed(host, first, times):
+    """The altered line must not be taken for the switch's way of printing the flow."""
+    running(host, 5)
+    host.settle(MINUTE)
+    before, run, left = all_flows(host), host.table.run_ofctl, [None] * times
+    flow, altered = "table=60,in_port=5", "table=60,in_port=5,actions=normal"
+
+    def run_and_alter(command, *arguments):
+        output = run(command, *arguments)
+        if command == "add-flows" and left:
+            left.pop()
+            run("mod-flows", ["-"], altered)
+        return output
+
+    ofctl(host, first, flow if first == "del-flows" else altered)
+    host.table.run_ofctl = run_and_alter
+    host.settle(2 * MINUTE)
+    assert not left
+    assert all_flows(host) == before
+
+
 def test_another_programs_flow_stays(host):
     ofctl(host, "add-flows", "cookie=7,table=82,reg5=5,actions=normal")
     host.settle(2 * MINUTE)
