@@ -11,6 +11,7 @@ from typing import Any, Iterable, NamedTuple
 from neutron_ovs_fix.agent.neutron.protocols import Details
 from neutron_ovs_fix.agent.ports.ledger import Move
 from neutron_ovs_fix.agent.ports.planner import Plan
+from neutron_ovs_fix.agent.ports.port import Refilter
 from neutron_ovs_fix.agent.wiring.parts import Parts
 
 #: This many entries are kept for a port, and the records of this many that have left.
@@ -100,8 +101,10 @@ class History:
         self._dirty = set(self._parts.ledger.dirty())
         for port_id in self._dirty & plan.release.keys():
             self._conditions.pop(port_id, None)  # It may be wired again at once.
-        due = (id_ for batch in plan.batches for id_ in (*batch.wire, *batch.refilter))
-        for port_id, rules in rules_of(self._parts, due).items():
+        self._read_rules(i for b in plan.batches for i in (*b.wire, *b.refilter))
+
+    def _read_rules(self, port_ids: Iterable[str]) -> None:
+        for port_id, rules in rules_of(self._parts, port_ids).items():
             shared = self._sets.setdefault(hash(rules), rules)
             self._coming[port_id] = shared if shared == rules else rules
 
@@ -114,6 +117,13 @@ class History:
                 self.note(port_id, *condition)
                 changed.add(port_id)
         wired = [id_ for id_ in self._coming.keys() & ports.keys() if ports[id_].wired]
+        # What was pushed since the plan has been wired with it, unless it is still due.
+        due = parts.agent.updated_ports | parts.agent.sg_agent.devices_to_refilter
+        self._read_rules(
+            id_
+            for id_ in wired
+            if id_ not in due and ports[id_].refilter is Refilter.NO
+        )
         # A change is noted when the switch has it.
         lacking = parts.flows.incomplete(parts.details[id_] for id_ in wired)
         compare, filtered = (

@@ -164,6 +164,29 @@ def test_a_ports_history(host):
     ]
 
 
+@pytest.mark.parametrize("is_in_time", [True, False])
+def test_a_rule_that_comes_during_a_wiring_is_noted_when_it_applies(host, is_in_time):
+    row = running(host, 5, groups=(group := host.server.create_group(),))
+    sg_agent, added = host.agent.sg_agent, []
+    set_up = sg_agent.setup_port_filters
+
+    def set_up_beside_a_push(*arguments):
+        sg_agent.setup_port_filters = set_up
+        if not is_in_time:
+            set_up(*arguments)
+        added.append(host.server.add_rule(group, 443))
+        if is_in_time:
+            set_up(*arguments)
+
+    sg_agent.setup_port_filters = set_up_beside_a_push
+    host.server.add_rule(group, 22)
+    for applies in is_in_time, True:
+        host.iterate()
+        noted = ("rule added", f"{added[0]} ingress IPv4 tcp 443 from anywhere")
+        assert host.table.has(tcp_dst="0x01bb") == applies
+        assert (noted in events(host, row)) == applies
+
+
 def test_the_history_is_bounded(host, monkeypatch):
     monkeypatch.setattr(history, "ENTRIES", 25)
     monkeypatch.setattr(history, "DEPARTED", 1)
