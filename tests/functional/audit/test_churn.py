@@ -92,7 +92,7 @@ def test_no_live_guest_loses_a_packet(cloud, agent):
                 if row["Severity"] != "low" or "conjunction(" not in row["Leftover"]
             ]
             assert others == [], fixed.stderr
-            assert bool(kept) == ("still counts on them" in fixed.stderr)
+            assert bool(kept) == ("may still count on them" in fixed.stderr)
             run.host.agent.stop(signal.SIGKILL)
             run.host.start("stock").agent.settle()
             fix(run.host, cloud=True)
