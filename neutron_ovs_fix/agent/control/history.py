@@ -119,11 +119,8 @@ class History:
         wired = [id_ for id_ in self._coming.keys() & ports.keys() if ports[id_].wired]
         # What was pushed since the plan has been wired with it, unless it is still due.
         due = parts.agent.updated_ports | parts.agent.sg_agent.devices_to_refilter
-        self._read_rules(
-            id_
-            for id_ in wired
-            if id_ not in due and ports[id_].refilter is Refilter.NO
-        )
+        done = (i for i in wired if ports[i].refilter is Refilter.NO and i not in due)
+        self._read_rules(i for i in done if not ports[i].need and parts.cache.port(i))
         # A change is noted when the switch has it.
         lacking = parts.flows.incomplete(parts.details[id_] for id_ in wired)
         compare, filtered = (

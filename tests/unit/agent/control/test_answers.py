@@ -187,6 +187,24 @@ def test_a_rule_that_comes_during_a_wiring_is_noted_when_it_applies(host, is_in_
         assert (noted in events(host, row)) == applies
 
 
+def test_a_port_that_is_deleted_during_a_wiring_has_no_rule_revoked(host):
+    row = running(host, 5, groups=(group := host.server.create_group(),))
+    sg_agent, set_up = host.agent.sg_agent, host.agent.sg_agent.setup_port_filters
+
+    def set_up_before_a_push(*arguments):
+        sg_agent.setup_port_filters = set_up
+        set_up(*arguments)
+        host.server.delete_port(id_of(row))
+
+    host.server.add_rule(group, 22)
+    host.settle(6)
+    sg_agent.setup_port_filters = set_up_before_a_push
+    host.server.add_rule(group, 443)
+    host.iterate()
+    assert host.table.has(tcp_dst="0x0016")
+    assert "rule revoked" not in dict(events(host, row))
+
+
 def test_the_history_is_bounded(host, monkeypatch):
     monkeypatch.setattr(history, "ENTRIES", 25)
     monkeypatch.setattr(history, "DEPARTED", 1)
