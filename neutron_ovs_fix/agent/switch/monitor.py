@@ -54,10 +54,12 @@ class Monitor:
             *lines, rest = (rest + chunk).split(b"\n")
             # The switch probes a quiet connection once a minute, which is no news.
             self.heard += sum(not line.startswith(b"OFPT_ECHO_") for line in lines)
-            # The switch itself adds and removes the flows that expire.
+            # The switch itself adds and removes the flows that expire. A timeout among
+            # the actions is that of the flows which they learn.
+            events = (line.partition(b" actions=")[0] for line in lines)
             self.changes += sum(
-                line.startswith(b" event=") and b"_timeout=" not in line
-                for line in lines
+                event.startswith(b" event=") and b"_timeout=" not in event
+                for event in events
             )
             time.sleep(0)
 

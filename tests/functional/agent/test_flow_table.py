@@ -77,6 +77,20 @@ def test_a_flow_that_calls_a_port_by_its_name_is_written_too(host):
     assert [read_flow(line).actions for line in written] == ["output:7"]
 
 
+def test_an_idle_hosts_flows_are_not_written_again_and_again(host):
+    """The switch prints some in other words, and starts a flow's age at each write."""
+
+    def youngest():
+        bridges = "br-int", "br-tun", "br-phys"
+        dump = "".join(host.switch.run("ovs-ofctl", "dump-flows", b) for b in bridges)
+        flows = (line.partition(" actions=")[0] for line in dump.splitlines())
+        lasting = "".join(flow for flow in flows if "_timeout=" not in flow)
+        return min(map(float, re.findall(r"duration=([\d.]+)s", lasting)))
+
+    goal = 5 * oracle.COMPARING["heal_interval"]
+    host.agent.wait_for(lambda: youngest() > goal, "the flows to rest", interval=1)
+
+
 def test_a_host_that_only_gained_ports_has_what_stock_writes(host):
     oracle.wait_for_comparison(host.agent)
     assert oracle.drift(host.agent, since=None) == []
