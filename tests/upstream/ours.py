@@ -3,6 +3,7 @@
 import inspect
 import time
 from types import SimpleNamespace
+from unittest import mock
 
 from neutron.agent import resource_cache, rpc
 from neutron.conf.agent import securitygroups_rpc
@@ -11,8 +12,10 @@ from neutron.tests.functional.agent.l2 import base
 
 from neutron_ovs_fix.agent import options
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron import bridges
 from neutron_ovs_fix.agent.switch.writer import Writer
+from neutron_ovs_fix.agent.wiring.addresses import Addresses
 from neutron_ovs_fix.agent.wiring.filters import Filters
 from neutron_ovs_fix.commands.check.simulation.resources import Binding, Network, Port
 from tests.sandbox.processes import run
@@ -42,7 +45,10 @@ def _use_our_firewall(built):
 
     def make_with_our_filters(integration_bridge):
         driver = make(integration_bridge)
-        built.append(Filters(driver, writer, []))
+        # The tests have no agent and no cache. They give the driver the members.
+        agent, jobs = mock.Mock(firewall=driver), Jobs(2, time.monotonic)
+        addresses = Addresses(agent, None, jobs, are_behind=lambda: False)
+        built.append(Filters(agent, writer, jobs, addresses, []))
         # The agent makes every change of a filter within a batch.
         for name in "prepare_port_filter", "update_port_filter", "remove_port_filter":
             setattr(driver, name, _in_force(writer.batch()(getattr(driver, name))))
