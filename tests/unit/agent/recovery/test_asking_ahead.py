@@ -50,7 +50,8 @@ def test_old_ports_are_not_looked_up_in_vain_while_a_new_guest_is_asked_for(host
     assert {call[0][0] for call in admit.call_args_list} == {
         *map(id_of, (new, disabled))
     }
-    assert old.column("tag") != 4095 == disabled.column("tag")
+    assert host.verdict().is_fenced(disabled)
+    assert not host.verdict().is_fenced(old)
     host.tasks.stalled = False
     assert_sound(host)
 
@@ -97,4 +98,4 @@ def test_an_old_port_that_is_unbound_is_closed_while_the_start_asks(host):
     start_with_a_question_that_hangs(host)
     host.server.update_port(id_of(old), bindings=UNBOUND)
     host.settle(10)
-    assert old.column("tag") == 4095
+    assert host.verdict().is_fenced(old)
