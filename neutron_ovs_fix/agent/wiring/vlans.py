@@ -103,7 +103,9 @@ class Vlans:
     def on_current_segment(self, details: Details) -> Details:
         """A provider network can get another VLAN id while its ports are cached."""
         current = self._cache.segmentation_id(details["port_id"])
-        if current is None or self.mapping_for(details):
+        # Before 21, a network's one mapping is found by any segmentation id.
+        mapped = getattr(self.mapping_for(details), "segmentation_id", None)
+        if current is None or mapped == details["segmentation_id"]:
             return details
         return {**details, "segmentation_id": current}
 
