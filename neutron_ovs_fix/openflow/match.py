@@ -13,9 +13,12 @@ from typing import Callable, Iterable, NamedTuple
 
 _VLAN_PRESENT, _VLAN_MASK, _NO_VLAN = 0x1000, 0x1FFF, 0xFFFF
 _IPV4, _IPV6 = 0x0800, 0x86DD
+_FIRST_RESERVED_PORT = 0xFF00
 _PROTOCOLS = {
     "arp": (0x0806, None),
     "rarp": (0x8035, None),
+    "mpls": (0x8847, None),
+    "mplsm": (0x8848, None),
     "ip": (_IPV4, None),
     "icmp": (_IPV4, 1),
     "tcp": (_IPV4, 6),
@@ -146,8 +149,19 @@ def _read_word(word: str) -> tuple[Field, ...]:
     mask &= all_bits
     value &= mask
     is_exact = mask == all_bits
+    if _is_printed_in_unknown_words(name, value, mask, is_exact):
+        return (Field(f"?{word};", spelling),)
     text = f"{name}={value:x};" if is_exact else f"{name}={value:x}/{mask:x};"
     return (Field(text, name, value, mask, is_exact),) if mask else ()
+
+
+def _is_printed_in_unknown_words(name: str, value: int, mask: int, exact: bool) -> bool:
+    """Such as `dl_vlan_pcp=7`, `ct_state=est|trk` and `in_port=LOCAL`."""
+    if name == "vlan_tci":
+        return bool(value) and mask > _VLAN_MASK
+    if name == "ct_state":
+        return bool(value) and exact
+    return name == "in_port" and value >= _FIRST_RESERVED_PORT
 
 
 def fields(words: Iterable[str]) -> list[Field]:

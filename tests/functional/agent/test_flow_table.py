@@ -77,6 +77,22 @@ def test_a_flow_that_calls_a_port_by_its_name_is_written_too(host):
     assert [read_flow(line).actions for line in written] == ["output:7"]
 
 
+def test_a_match_that_is_understood_keeps_its_key_when_the_switch_prints_it(tmp_path):
+    """Or the healer would take the printed flow for a stray, and delete it."""
+    matches = [f"dl_type={number}" for number in range(0x600, 0x10000)]
+    matches += [f"{ip},nw_proto={n}" for ip in ("ip", "ipv6") for n in range(256)]
+    matches += [f"in_port={number}" for number in (1, 0xFEFF, *range(0xFFF8, 0xFFFF))]
+    matches += [f"ct_state={n}{mask}" for n in range(64) for mask in ("", "/63")]
+    bits = [high << 12 | low for high in range(16) for low in (0, 5, 0xFFF)]
+    matches += [f"vlan_tci={value & mask}/{mask}" for value in bits for mask in bits]
+    path = tmp_path / "flows"
+    path.write_text("".join(f"{match} actions=drop\n" for match in matches))
+    printed = re.findall(" ADD (.*)", run("ovs-ofctl", "parse-flows", path))
+    assert len(printed) == len(matches)
+    pairs = zip(map(read_flow, matches), map(read_flow, printed))
+    assert [(a, b) for a, b in pairs if a.is_understood and a.key != b.key] == []
+
+
 def test_an_idle_hosts_flows_are_not_written_again_and_again(host):
     """The switch prints some in other words, and starts a flow's age at each write."""
 

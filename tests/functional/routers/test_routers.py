@@ -143,4 +143,5 @@ def test_a_router_through_restarts_and_a_failover(site, mode):
     assert restart == second_restart == [0, 0]
     assert stream_lives
     assert has_lease
-    assert after == before
+    rows = "--format=table", "--columns=name,ofport,external_ids", "list", "Interface"
+    assert after == before, "\n".join(host.switch.vsctl(*rows) for host in site.hosts)

@@ -15,6 +15,7 @@ def key(words):
         ("dl_type=0x86dd,nw_proto=58,icmp_type=135", "icmp6,icmp_type=135"),
         ("dl_type=34525,nw_proto=58,icmpv6_type=135", "icmp6,icmp_type=135"),
         ("reg5=10,ct_state=+new-est", "ct_state=-est+new,reg5=0xa"),
+        ("dl_type=34887", "mpls"),
         ("dl_vlan=0xa", "vlan_tci=0x100a/0x1fff"),
         ("dl_vlan=65535", "vlan_tci=0x0000"),
         ("dl_type=0x0800,nw_src=192.0.2.7/32", "ip,nw_src=192.0.2.7"),

@@ -33,6 +33,7 @@ _SHORTHANDS = {
     "arp": "dl_type=0x806",
     "rarp": "dl_type=0x8035",
     "mpls": "dl_type=0x8847",
+    "mplsm": "dl_type=0x8848",
     "ip": "dl_type=0x800",
     "ipv6": "dl_type=0x86dd",
     "icmp": "ip nw_proto=1",
