@@ -25,6 +25,8 @@ from neutron_ovs_fix.openflow.flow import Flow, Selector, read_flow, read_select
 LOG = logging.getLogger(__name__)
 
 _CHANGING = ("add-flow", "add-flows", "del-flows", "mod-flows", "del-groups")
+#: An extension has read a row without a device. No later try can succeed.
+_NO_OFPORT = re.compile(r"(?:in_port=|output:)(?:-1\b|\[\])")
 _GROUP = re.compile(r"\bgroup:(\d+)")
 
 
@@ -123,11 +125,11 @@ class Recording:
         with self.flows.lock:
             self._send_earlier_deletes()
             output = self._ofctl(cmd, args, process_input)
-            if output is None:
-                self._try_again_later(request)
-            else:
+            if output is not None:
                 self._record(request)
                 self.flows.table.not_normalised.update(f.key for f in request.adds)
+            elif not _NO_OFPORT.search(process_input or " ".join(args)):
+                self._try_again_later(request)
             return output
 
     def _send_msg(self, msg: Any, *args: Any, **kwargs: Any) -> Any:

@@ -94,6 +94,22 @@ def test_the_flows_of_a_deleted_chain_stay_deleted(chains):
     assert chains.host.switch.dump("br-int", "udp,tp_dst=1001") == []
 
 
+def test_a_chain_is_deleted_while_its_guest_has_no_device(chains):
+    """The driver then names ofport -1, which the switch refuses at every try."""
+    chains.add(1004)
+    chains.source.lose_device()
+    chains.delete()
+    wait_for(lambda: not chains.groups(), "the chain's group to go")
+    chains.source.regain_device()
+    chains.source.wait_for_status("ACTIVE")
+    chains.add(1005)
+    agent = chains.host.agent
+    agent.settle()
+    since = agent.mark()
+    agent.settle(idle=5)
+    assert "in_port=-1" not in agent.output(since)
+
+
 def test_a_chain_steers_throughout_its_guests_life(bench, chains):
     chains.add(1003)
     assert lost_in(bench, chains.source, lambda: chains.steers(1003)) == []

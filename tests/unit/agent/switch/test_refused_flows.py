@@ -163,6 +163,28 @@ def test_an_extensions_flow_outlives_a_root_helper_that_fails(host, monkeypatch)
     assert host.table.has(table=0, priority=200)
 
 
+@pytest.mark.parametrize(
+    "flow", [{"in_port": -1}, {"in_port": []}, {"in_port": 5, "actions": "output:-1"}]
+)
+def test_an_extensions_flow_for_a_row_without_a_device_is_not_tried_again(
+    host, monkeypatch, flow
+):
+    bridge = ovs_agent_extension_api.OVSCookieBridge(host.agent.int_br)
+    running(host, 5)
+    run, refused = ovs_lib.OVSBridge.run_ofctl, []
+
+    def refuse(self, command, args, text=None):
+        if "table=9," in (text or ""):
+            return refused.append(command)
+        return run(self, command, args, text)
+
+    monkeypatch.setattr(ovs_lib.OVSBridge, "run_ofctl", refuse)
+    bridge.add_flow(table=9, **{"actions": "drop", **flow})
+    host.settle(10)
+    assert refused == ["add-flows"]
+    assert_sound(host)
+
+
 @pytest.fixture
 def bad_address(monkeypatch):
     """Neutron raises when it makes the flows for MEMBER, until this is cleared."""
