@@ -87,9 +87,14 @@ class Watch:
         #: The monitor and its balance, when the last comparison began.
         self._taken = object()
 
-    def _progress(self) -> object:
+    def _live_monitor(self) -> Monitor | None:
         monitor = self._monitor
-        if monitor and monitor.is_listening and not monitor.ended:
+        return (
+            monitor if monitor and monitor.is_listening and not monitor.ended else None
+        )
+
+    def _progress(self) -> object:
+        if monitor := self._live_monitor():
             return monitor, monitor.heard, self._bridge.table.edits
         return object()
 
@@ -111,10 +116,10 @@ class Watch:
         if not self._monitor and self._starts.at <= now:
             self._monitor = Monitor(self._bridge.name, self._spawn)
         # A thread that holds the lock may have written what it has yet to count.
-        is_listening = self._monitor and self._monitor.is_listening
-        if self._monitor and is_listening and self._bridge.lock.acquire(blocking=False):
+        monitor = self._live_monitor()
+        if monitor and self._bridge.lock.acquire(blocking=False):
             try:
-                self._count(self._monitor.changes, now)
+                self._count(monitor.changes, now)
             finally:
                 self._bridge.lock.release()
         return self._is_due(now)
@@ -159,8 +164,8 @@ class Watch:
 
     def may_others_have_written(self) -> bool:
         """Since this was last asked. Ask as each comparison begins."""
-        before, monitor, self._taken = self._taken, self._monitor, object()
-        if monitor and monitor.is_listening and not monitor.ended:
+        before, self._taken = self._taken, object()
+        if monitor := self._live_monitor():
             # News of our own writes that is still on its way could hide theirs.
             self._taken = monitor, monitor.changes - self._bridge.table.writes
         return self._taken != before
