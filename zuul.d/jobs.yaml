@@ -82,7 +82,7 @@
     description: audit, its --fix and diagnose, on healthy and on broken real switches.
     timeout: 10800
     vars:
-      tox_envlist: audit-n29
+      tox_envlist: audit-n29,audit-n29-stock1,audit-n29-stock2
 
 - job:
     name: neutron-ovs-fix-churn

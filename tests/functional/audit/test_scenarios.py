@@ -10,6 +10,8 @@ from tests.scenarios.stage import Stage
 from tests.scenarios.trial import WatchedTrial
 
 SCENARIOS = {n: s for n, s in registry.load().items() if s.applies("openvswitch")}
+#: tox has an environment for each half.
+IDS = [f"{name}-stock{place % 2 + 1}" for place, name in enumerate(SCENARIOS)]
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,7 @@ def cure_trunks(trial, rows):
     return before - trial.switch.flows()
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", SCENARIOS, ids=IDS)
 def test_the_audit_finds_what_stock_leaves(stage, name, monkeypatch):
     expect, end = WatchedTrial.expect, WatchedTrial.end
     missed = []
