@@ -25,8 +25,9 @@ from neutron_ovs_fix.openflow.flow import Flow, Selector, read_flow, read_select
 LOG = logging.getLogger(__name__)
 
 _CHANGING = ("add-flow", "add-flows", "del-flows", "mod-flows", "del-groups")
-#: An extension has read a row without a device. No later try can succeed.
-_NO_OFPORT = re.compile(r"(?:in_port=|output:)(?:-1\b|\[\])")
+#: An extension has named the ofport or the VLAN of a port that has none. The switch
+#: cannot read that, so no later try could succeed.
+_NO_NUMBER = re.compile(r"[=:](?:-1|None|\[\])(?![^,\s])")
 _GROUP = re.compile(r"\bgroup:(\d+)")
 
 
@@ -128,7 +129,7 @@ class Recording:
             if output is not None:
                 self._record(request)
                 self.flows.table.not_normalised.update(f.key for f in request.adds)
-            elif not _NO_OFPORT.search(process_input or " ".join(args)):
+            elif not _NO_NUMBER.search(process_input or " ".join(args)):
                 self._try_again_later(request)
             return output
 

@@ -97,16 +97,17 @@ def test_the_flows_of_a_deleted_chain_stay_deleted(chains):
 def test_a_chain_is_deleted_while_its_guest_has_no_device(chains):
     """The driver then names ofport -1, which the switch refuses at every try."""
     chains.add(1004)
+    agent = chains.host.agent
+    began = agent.mark()
     chains.source.lose_device()
     chains.delete()
     wait_for(lambda: not chains.groups(), "the chain's group to go")
     chains.source.regain_device()
     chains.source.wait_for_status("ACTIVE")
     chains.add(1005)
-    agent = chains.host.agent
-    agent.settle()
+    assert "in_port=-1" in agent.output(began)
     since = agent.mark()
-    agent.settle(idle=5)
+    agent.settle(idle=12)  # What the switch refuses is tried in every fifth iteration.
     assert "in_port=-1" not in agent.output(since)
 
 

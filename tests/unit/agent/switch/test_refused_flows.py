@@ -164,9 +164,10 @@ def test_an_extensions_flow_outlives_a_root_helper_that_fails(host, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "flow", [{"in_port": -1}, {"in_port": []}, {"in_port": 5, "actions": "output:-1"}]
+    "flow",
+    [{"in_port": -1}, {"in_port": []}, {"actions": "output:-1"}, {"dl_vlan": None}],
 )
-def test_an_extensions_flow_for_a_row_without_a_device_is_not_tried_again(
+def test_an_extensions_flow_for_a_port_that_is_not_wired_is_not_tried_again(
     host, monkeypatch, flow
 ):
     bridge = ovs_agent_extension_api.OVSCookieBridge(host.agent.int_br)
