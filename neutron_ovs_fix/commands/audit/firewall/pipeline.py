@@ -184,10 +184,12 @@ class Pipeline:
         flow, match, effect = entry
         # Outside the firewall, no flow of the agent's picks out an address or a port.
         picks = match.addresses or match.services != spans.ANY_SERVICE
-        # Nor does one deliver a packet that is on its way to the receiver's filter.
-        if flow.table == ACCEPTED and set(effect.outputs) - {entries.NORMAL}:
-            return True
         if flow.table in _FIREWALL or (picks and flow.table <= ACCEPTED):
+            return True
+        # Nor does one take a port's packets, and lead them past that port's filter.
+        delivers = flow.table == ACCEPTED and set(effect.outputs) - {entries.NORMAL}
+        names_a_port = any(name == "reg5" for name, _value, _mask in effect.sets)
+        if delivers or (names_a_port and effect.table not in {*_FIREWALL, ACCEPTED}):
             return True
         takes = effect.table not in _TABLES and self._is_an_extensions(flow)
         return takes or self.is_foreign(flow)

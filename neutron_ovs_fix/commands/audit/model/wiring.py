@@ -219,8 +219,10 @@ def _step(flow: DumpedFlow) -> int:
     if table == 60 and flow.actions.reg5:
         if flow.destination_mac:
             return DELIVERY
-        following = next_table(flow)
-        return ENTRY | {71: FILTERED, 73: TRUSTED}.get(following or 0, 0)
+        following = next_table(flow) or 0
+        # FWaaS has its tables between this one and the security groups'.
+        elsewhere = ENTRY if table < following < 71 else 0
+        return {71: ENTRY | FILTERED, 73: ENTRY | TRUSTED}.get(following, elsewhere)
     if table == 25:
         return MAC_PASSES
     if table == 0 and flow.match.count(",") == 1:

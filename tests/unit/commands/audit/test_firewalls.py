@@ -177,18 +177,19 @@ def test_so_is_one_that_drops_and_not_one_that_changes_nothing(host, api):
     assert "cannot send tcp port 25" in only(host, api, OPEN, "foreign_flow", "high")
 
 
-@pytest.mark.parametrize("actions", [f"output:{MEMBER}", "NORMAL"])
+@pytest.mark.parametrize("load", ["", f"set_field:{MEMBER:#x}->reg5,"])
+@pytest.mark.parametrize("actions", [f"output:{MEMBER}", "NORMAL", "resubmit(,94)"])
 @pytest.mark.parametrize(
     ("table", "field"), [(60, "in_port"), (60, "dl_dst"), (73, "dl_dst")]
 )
 def test_a_flow_that_was_altered_to_go_around_the_filter_is_found(
-    host, api, table, field, actions
+    host, api, table, field, load, actions
 ):
     value = MEMBER if field == "in_port" else api.ports_at[MEMBER]["mac_address"]
     way = f"{field}={value}"
     (flow,) = (f for f in flows_of(host) if f.table == table and way in f.match)
     remove_flows(host, lambda each: each == flow)
-    add_neutrons(host, f"table={table}, {flow.match} actions={actions}")
+    add_neutrons(host, f"table={table}, {flow.match} actions={load}{actions}")
     found = surveyed(host, api).problems
     assert {(p.interface.ofport, str(p.severity)) for p in found} == {
         (MEMBER, "critical")
