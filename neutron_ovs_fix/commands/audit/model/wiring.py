@@ -29,6 +29,7 @@ _FIRST_RULE_PRIORITY, _SEND_IP_PRIORITY = 70, 65
 _DROP_PRIORITY, _MAC_CHECK_PRIORITY = 2, 9
 _FLOOD = 22
 _TO_THE_TUNNELS = "patch-tun"
+_FWAAS = range(64, 70)
 _NEXT_TABLE = re.compile(r"(?:resubmit\(,|goto_table:)(\d{1,3})\)?$")
 _TUNNEL_ID = re.compile(r"tun_id=(0x[0-9a-f]+|0)\b")
 
@@ -220,8 +221,7 @@ def _step(flow: DumpedFlow) -> int:
         if flow.destination_mac:
             return DELIVERY
         following = next_table(flow) or 0
-        # FWaaS has its tables between this one and the security groups'.
-        elsewhere = ENTRY if table < following < 71 else 0
+        elsewhere = ENTRY if following in _FWAAS else 0
         return {71: ENTRY | FILTERED, 73: ENTRY | TRUSTED}.get(following, elsewhere)
     if table == 25:
         return MAC_PASSES

@@ -178,7 +178,9 @@ def test_so_is_one_that_drops_and_not_one_that_changes_nothing(host, api):
 
 
 @pytest.mark.parametrize("load", ["", f"set_field:{MEMBER:#x}->reg5,"])
-@pytest.mark.parametrize("actions", [f"output:{MEMBER}", "NORMAL", "resubmit(,94)"])
+@pytest.mark.parametrize(
+    "actions", [f"output:{MEMBER}", "NORMAL", "resubmit(,62)", "resubmit(,94)"]
+)
 @pytest.mark.parametrize(
     ("table", "field"), [(60, "in_port"), (60, "dl_dst"), (73, "dl_dst")]
 )
