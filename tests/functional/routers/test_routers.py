@@ -69,13 +69,27 @@ def restart_agents(site):
         host.agent.settle()
 
 
-def delete_rows(site, *prefixes):
-    """The L3 agent may keep rows of a deleted router, and each rightly has flows."""
-    for switch in (host.switch for host in site.hosts):
-        for name in switch.vsctl("list-ports", "br-int").split():
-            if name.startswith(prefixes):
-                print(f"\nDeleting the row {name}")
-                switch.vsctl("--if-exists", "del-port", name)
+def rows_named(site, *prefixes):
+    return [
+        (host.switch, name)
+        for host in site.hosts
+        for name in host.switch.vsctl("list-ports", "br-int").split()
+        if name.startswith(prefixes)
+    ]
+
+
+def delete_floating_gateways(site):
+    """The L3 agent may keep this row of a distributed router, which then has flows."""
+    for switch, name in rows_named(site, "fg-"):
+        switch.vsctl("--if-exists", "del-port", name)
+
+
+def delete_closed_rows(site):
+    """A deleted port's row that the L3 agent keeps has a flow which closes it."""
+    for switch, name in rows_named(site, "fg-", "qg-", "qr-", "sg-"):
+        print(f"\nThe L3 agent has kept the row {name}")
+        assert switch.vsctl("get", "Port", name, "tag").strip() == "4095"
+        switch.vsctl("del-port", name)
 
 
 def all_flows(site):
@@ -131,9 +145,9 @@ def test_a_router_through_restarts_and_a_failover(site, mode):
         second_restart = seconds_dark(probes, site, lambda: restart_agents(site))
     has_lease = gets_a_lease(site.near)
     router.delete()
-    delete_rows(site, "fg-")
+    delete_floating_gateways(site)
     if not eventually(lambda: all_flows(site) == before, 60, interval=1):
-        delete_rows(site, "fg-", "qg-", "qr-", "sg-")
+        delete_closed_rows(site)
         eventually(lambda: all_flows(site) == before, interval=1)
     after = all_flows(site)
     print(
