@@ -7,7 +7,7 @@ from tests.sandbox.agent import COMPLETED, Agent
 from tests.sandbox.backends import MariaDB, RabbitMQ
 from tests.sandbox.guest import Guest, HybridGuest
 from tests.sandbox.machine import outside
-from tests.sandbox.processes import STATE, run
+from tests.sandbox.processes import STATE, run, wait_for
 from tests.sandbox.server import Api, Server, write_config
 from tests.sandbox.switch import DATAPATH, Switch
 
@@ -106,6 +106,11 @@ class Host:
             self.switch.add_bridge(bridge)
             self.switch.vsctl("add-port", bridge, link)
         self.ip(f"address add {local_ip}/24 dev br-underlay", "link set br-underlay up")
+        if DATAPATH == "netdev":
+            # When a device changes, the switch empties its copy of the kernel's routes
+            # and reads them again. Meanwhile it would drop tunnelled packets.
+            add = "ovs-appctl", "ovs/route/add", f"{UNDERLAY}.0/24", "br-underlay"
+            wait_for(lambda: self.switch.run(*add, check=False) == "OK", "its route")
 
     def _defaults(self, local_ip):
         return {
