@@ -106,9 +106,17 @@ class Host:
             self.switch.add_bridge(bridge)
             self.switch.vsctl("add-port", bridge, link)
         self.ip(f"address add {local_ip}/24 dev br-underlay", "link set br-underlay up")
+
+    def fix_the_tunnels_route(self):
+        """Keep the userspace datapath from losing tunnelled packets, until it restarts.
+
+        It loses them while it reads the kernel's routes anew, as it does whenever a
+        device comes or goes.
+        """
         if DATAPATH == "netdev":
-            # When a device changes, the switch empties its copy of the kernel's routes
-            # and reads them again. Meanwhile it would drop tunnelled packets.
+            self.switch.daemon.stop()
+            self.switch.daemon.command.append("--disable-system-route")
+            self.switch.daemon.start()
             add = "ovs-appctl", "ovs/route/add", f"{UNDERLAY}.0/24", "br-underlay"
             wait_for(lambda: self.switch.run(*add, check=False) == "OK", "its route")
 

@@ -40,6 +40,8 @@ class Site:
         self.api, self._neutron = cloud.api, cloud.server
         names = "host1", "host2"
         self.hosts = [cloud.host(_agent_settings(name)) for name in names]
+        for host in self.hosts:
+            host.fix_the_tunnels_route()
         self.nodes = [Node(host) for host in self.hosts]
         if outside.INSIDE:
             for service in "keystone", "glance", "placement", "nova":
