@@ -7,7 +7,7 @@ from tests.sandbox.agent import COMPLETED, Agent
 from tests.sandbox.backends import MariaDB, RabbitMQ
 from tests.sandbox.guest import Guest, HybridGuest
 from tests.sandbox.machine import outside
-from tests.sandbox.processes import STATE, run, wait_for
+from tests.sandbox.processes import STATE, run
 from tests.sandbox.server import Api, Server, write_config
 from tests.sandbox.switch import DATAPATH, Switch
 
@@ -106,19 +106,6 @@ class Host:
             self.switch.add_bridge(bridge)
             self.switch.vsctl("add-port", bridge, link)
         self.ip(f"address add {local_ip}/24 dev br-underlay", "link set br-underlay up")
-
-    def fix_the_tunnels_route(self):
-        """Keep the userspace datapath from losing tunnelled packets, until it restarts.
-
-        It loses them while it reads the kernel's routes anew, as it does whenever a
-        device comes or goes.
-        """
-        if DATAPATH == "netdev":
-            self.switch.daemon.stop()
-            self.switch.daemon.command.append("--disable-system-route")
-            self.switch.daemon.start()
-            add = "ovs-appctl", "ovs/route/add", f"{UNDERLAY}.0/24", "br-underlay"
-            wait_for(lambda: self.switch.run(*add, check=False) == "OK", "its route")
 
     def _defaults(self, local_ip):
         return {

@@ -115,7 +115,9 @@ class Life(contextlib.ExitStack):
                 mac=self.port["mac_address"],
             )
             probes.forbidden(sender, target)
-        self._bystanders = probes.allowed(*self._site.bystanders)
+        self._bystanders = {
+            kind: probes.allowed(*pair) for kind, pair in self._site.bystanders.items()
+        }
         self.callback(lambda: self.server.id and self.server.delete())
 
     def _arrived(self, sender):
@@ -125,9 +127,15 @@ class Life(contextlib.ExitStack):
 
     def _pings_lost(self):
         """On an emulated processor, an answer that takes seconds is no fault."""
-        now = time.monotonic()
-        wait_for(lambda: self._bystanders.last_answered > now, "a bystander's answer")
-        return set(self._bystanders.overtaken)
+        now, pairs = time.monotonic(), self._bystanders
+        wait_for(lambda: all(p.last_answered > now for p in pairs.values()), "answers")
+        lost = set(pairs["vxlan"].overtaken)
+        if "vlan" not in pairs:
+            return lost
+        # Even with no agent, the userspace datapath drops a tunnelled packet while it
+        # reads the kernel's routes anew, as it does whenever a device comes or goes.
+        in_a_row = {at for at in lost if any(0 < at - was < 0.25 for was in lost)}
+        return in_a_row | pairs["vlan"].overtaken
 
     def step(self, name, action, state, **others):
         """`others` has more ports, under the status that they should have."""

@@ -40,8 +40,6 @@ class Site:
         self.api, self._neutron = cloud.api, cloud.server
         names = "host1", "host2"
         self.hosts = [cloud.host(_agent_settings(name)) for name in names]
-        for host in self.hosts:
-            host.fix_the_tunnels_route()
         self.nodes = [Node(host) for host in self.hosts]
         if outside.INSIDE:
             for service in "keystone", "glance", "placement", "nova":
@@ -65,14 +63,19 @@ class Site:
             )
 
     def _boot_bystanders(self):
-        network = self.api.network()
-        #: They stay on the two hosts throughout, and must notice nothing.
-        self.bystanders = [host.boot(network) for host in self.hosts]
+        kinds = ["vxlan"] + ["vlan"] * (DATAPATH == "netdev")
+        networks = {kind: self.api.network(kind) for kind in kinds}
+        #: Pairs that stay on the two hosts throughout, and must notice nothing.
+        self.bystanders = {
+            kind: [host.boot(network) for host in self.hosts]
+            for kind, network in networks.items()
+        }
 
     def _change_firewall(self, kind, hybrid):
         """The two firewalls plug a guest differently, so no guest can stay."""
-        for guest in self.bystanders:
-            guest.discard()
+        for pair in self.bystanders.values():
+            for guest in pair:
+                guest.discard()
         self.settle()
         driver = "iptables_hybrid" if hybrid else "openvswitch"
         for host in self.hosts:
@@ -109,11 +112,13 @@ class Site:
         if kind != self._kind:
             self._start_agents(kind)
         self.wait_for_sweeps()
-        near, far = self.bystanders
-        wait_for(lambda: near.reaches(far), "the bystanders to reach each other")
+        wait_for(
+            lambda: all(near.reaches(far) for near, far in self.bystanders.values()),
+            "the bystanders to reach each other",
+        )
 
     def wait_for_sweeps(self):
-        for host, guest in zip(self.hosts, self.bystanders):
+        for host, guest in zip(self.hosts, self.bystanders["vxlan"]):
             # Stock sweeps only at the end of an iteration that has work.
             self.api.update_port(guest.id, name=str(uuid.uuid4()))
             host.agent.wait_for_line("Cleaning stale br-tun flows")
