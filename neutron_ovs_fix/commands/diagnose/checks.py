@@ -315,7 +315,8 @@ class Checks:
     def _rules(
         self, of_filter: Conclusion, unchecked: Sequence[NotChecked] | None
     ) -> Conclusion:
-        wrong = [p for p in self._survey.problems if p.kind in firewalls.KINDS]
+        own = (p for p in self._survey.problems if p.interface in self._target.rows)
+        wrong = [p for p in own if p.kind in firewalls.KINDS]
         if wrong:
             details, cures = zip(*((p.detail, p.cure) for p in wrong))
             return _failed(" ".join(details), "; ".join(dict.fromkeys(cures)))

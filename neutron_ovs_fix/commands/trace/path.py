@@ -19,6 +19,8 @@ _LOGGING = (91, 92, 93)
 _BRIDGE = re.compile(r'\s*bridge\("(.+)"\)')
 _FLOW = re.compile(r"\s*(\d+)\. (?:(.*), )?priority (\d+)(?:, cookie \w+)?")
 _NO_FLOW = re.compile(r"\s*(\d+)\. No match.*")
+#: The trace repeats what ct() executes as if it were the flow's own, or says "drop".
+_INSIDE_CT = re.compile(r"^( +ct\(.*\n)(?: +\S+\n)+(?= +-> )", re.M)
 _SENDS = re.compile(r"NORMAL|FLOOD|ALL|output:.*")
 _DATAPATH_PORT = re.compile(r"^\s+(\S+) \d+/(\d+):", re.M)
 _OUTPUT = re.compile(r"(?:^|,|clone\()(\d+)(?=,|\)*$)")
@@ -135,11 +137,12 @@ class Path:
 
 
 def _hops(text: str) -> Iterator[Hop]:
-    """Each further bridge is indented, and the first goes on after it."""
-    #: By indentation.
+    """Each further bridge or table is indented, and the first goes on after it."""
+    #: Both by indentation, which for a hop is that of its actions.
     bridges: dict[int, str] = {}
+    hops: dict[int, Hop] = {}
     hop = None
-    for line in text.splitlines():
+    for line in _INSIDE_CT.sub(r"\1", text).splitlines():
         depth = len(line) - len(line.lstrip())
         bridge, flow, miss = (
             each.fullmatch(line) for each in (_BRIDGE, _FLOW, _NO_FLOW)
@@ -147,19 +150,19 @@ def _hops(text: str) -> Iterator[Hop]:
         found = flow or miss
         if bridge:
             bridges[depth] = bridge[1]
+            hops = {at: each for at, each in hops.items() if at <= depth}
+            hop = None
         elif found:
             # A table's number stands right-aligned in two columns.
             name = bridges.get(line.index(".") - 2) or bridges[max(bridges)]
             match = flow and ",".join(filter(None, [f"priority={flow[3]}", flow[2]]))
             hop = Hop(name, int(found[1]), match, [])
             yield hop
-        elif (
-            hop
-            and depth
-            and line[depth : depth + 1].isalpha()
-            and " " not in line.strip()
-        ):
-            hop.actions.append(line.strip())
+        elif depth and line[depth : depth + 1].isalpha() and " " not in line.strip():
+            if hop and not hop.actions:
+                hops[depth] = hop
+            if depth in hops:
+                hops[depth].actions.append(line.strip())
 
 
 class Tracer:

@@ -204,6 +204,8 @@ def test_it_says_how_to_remove_somebody_s_own_flow(ours):
     ours.switch.run("ovs-ofctl", "add-flow", "br-int", flow)
     traced = trace(ours, a.id, b.id)
     assert (traced.status, results(traced)["api"]) == (1, "disagrees")
+    assert results(traced)["destination"] == "warning"
+    assert "source" not in results(traced)
     assert not a.reaches(b)
     ours.switch.run(*shlex.split(traced.rows["verdict"]["Cure"].partition("then: ")[2]))
     assert (trace(ours, a.id, b.id).status, a.reaches(b)) == (0, True)
