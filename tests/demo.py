@@ -29,7 +29,7 @@ ROWS = {
 }
 EXPLORE = """
 The cloud runs, with our agent, until you leave this shell. The manual's commands work
-here without sudo and --config-file, except those that need Nova or `openstack`.
+here, except those that need Nova or `openstack`. Leave out sudo and --config-file.
 Two guests are {0} and {1}. Try:
   neutron-ovs-fix agent status
   neutron-ovs-fix audit --os-cloud admin
@@ -132,6 +132,9 @@ def main():
         for seconds in (stocks_delay, our_delay)
     )
     print("{:28}{:>14}{:>10}".format("The revoked rule admits", *delays))
+    interval = CONFIG["ovs_fix"]["sync_interval"]
+    print(f"\nOur agent compared with neutron-server every {interval} s here, and not")
+    print("every minute as it does by default.")
     print(f"\nLogs: {log_dir()}")
     if keep:
         explore(host)
