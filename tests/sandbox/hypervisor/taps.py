@@ -1,6 +1,7 @@
-"""Make the userspace datapath notice that a tap has gone, as the kernel's does.
+"""Make the userspace datapath treat libvirt's taps as the kernel's does.
 
-Left alone it keeps the row's ofport, and never reads from a new tap of that name.
+Left alone it keeps the ofport of a tap that has gone, and never reads from a new tap of
+that name. And a tap that it opens just as libvirt brings it up can end up down.
 """
 
 import re
@@ -10,6 +11,8 @@ import threading
 from tests.sandbox.processes import wait_for
 
 _DELETED = re.compile(r"Deleted \d+: (tap[-\w]+):")
+#: Only the switch makes a tap promiscuous.
+_OPENED_BUT_DOWN = re.compile(r"\d+: (tap[-\w]+): <(?![^>]*\bUP\b)[^>]*PROMISC")
 
 
 def watch(host):
@@ -18,8 +21,11 @@ def watch(host):
     monitor = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
     def follow():
-        for match in filter(None, map(_DELETED.match, monitor.stdout)):
-            _notice(host, match[1])
+        for line in monitor.stdout:
+            if match := _DELETED.match(line):
+                _notice(host, match[1])
+            elif match := _OPENED_BUT_DOWN.match(line):
+                host.run("ip", "link", "set", match[1], "up", check=False)
 
     threading.Thread(target=follow, daemon=True).start()
 
