@@ -82,7 +82,9 @@ class Life(contextlib.ExitStack):
 
     def boot_on_another_port(self):
         """The steps then judge the port that is pinged, which is yet to be attached."""
-        self.server.boot(self.new_port()["id"])
+        # A network of this host alone would flood to every tunnel, but only at first.
+        network = self._site.bystanders["vxlan"][0].network
+        self.server.boot(self.new_port(network)["id"])
         self._note_empty_tables()
 
     def new_port(self, network=None, **fields):
