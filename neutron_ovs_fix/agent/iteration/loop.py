@@ -20,6 +20,7 @@ from neutron_ovs_fix.agent.recovery import adoption, healer, restart, sweep, tag
 from neutron_ovs_fix.agent.recovery.safeguard import Safeguard
 from neutron_ovs_fix.agent.sync.agreement import Agreement
 from neutron_ovs_fix.agent.telemetry.repairs import Repairs
+from neutron_ovs_fix.agent.wiring import teardown
 from neutron_ovs_fix.agent.wiring.l2population import Entries
 from neutron_ovs_fix.agent.wiring.parts import Parts
 from neutron_ovs_fix.agent.wiring.wiring import wire
@@ -133,6 +134,7 @@ class Loop:
             self.healer.run_if_due()
         if parts.agent.l2_pop and self.sweep.stage is sweep.Stage.DONE:
             self.entries.review(parts.cache, parts.details, parts.tunnels)
+        teardown.unlearn(parts, now)
 
     def _describe(self, plan: planner.Plan) -> dict[str, set[str]]:
         self._busy = bool(plan.batches or plan.release)

@@ -54,6 +54,8 @@ class Ledger:
         self.claimed: set[str] = set()
         #: Each fenced row as it was then, by uuid. A changed row is fenced again.
         self.fenced: dict[str, Row] = {}
+        #: When the switch is to forget the MACs at a row that has been fenced.
+        self.unlearn_at: dict[Row, float] = {}
         #: The ids that an operator has ordered closed, whether or not they are here.
         self.quarantined: Collection[str] = ()
         #: The rows that the ports were last compared with.

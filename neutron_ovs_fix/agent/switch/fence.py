@@ -18,6 +18,9 @@ from neutron_ovs_fix.agent.ports.snapshot import DEAD_VLAN, HELD_VLAN, Row
 
 #: The priority of the flow that Neutron's drop_port() writes.
 _DROP_PRIORITY = 2
+#: A key of a Port row's other_config that means nothing outside a dot1q-tunnel. But
+#: when it is set or removed, the switch forgets the MACs that it has learnt at the row.
+_UNLEARN = {"qinq-ethtype": "802.1q"}
 #: Keys and values of a Port row's other_config.
 OtherConfig = Mapping[str, str]
 
@@ -95,18 +98,32 @@ def read_tagging(bridge: RowWriter) -> dict[str, Tagging]:
 
 
 def close_rows(bridge: RowWriter, names: Sequence[str]) -> None:
-    """Put up the part of the fence that is in OVSDB, in one transaction."""
+    """Put up the part of the fence that is in OVSDB.
+
+    The switch delivers to a learnt MAC whatever the row's VLANs are. A change of VLAN
+    makes it forget the row's MACs, but until it has gone through all its other ports it
+    learns on the old VLAN. So a row that was open is made to forget once more.
+    """
     closed = bridge.closed_tag._asdict().items()
 
     def commands(port: Mapping[str, Any]) -> Iterable[Any]:
         name, vlan = port["name"], port["other_config"].get("tag")
         if _tag(port) != bridge.closed_tag:
             yield bridge.ovsdb.db_set("Port", name, *closed)
+        if port["tag"] not in ([], DEAD_VLAN):
+            yield bridge.ovsdb.db_set("Port", name, ("other_config", _UNLEARN))
         if vlan is not None:
             yield bridge.ovsdb.db_set("Port", name, ("other_config", {HELD_VLAN: vlan}))
             yield bridge.ovsdb.db_remove("Port", name, "other_config", "tag")
 
     _change(bridge, names, commands)
+    remove_other_config(bridge, names, [*_UNLEARN])
+
+
+def unlearn(bridge: RowWriter, names: Sequence[str]) -> None:
+    """Make the switch forget the MACs that it has learnt at these rows."""
+    open_rows(bridge, {}, dict.fromkeys(names, _UNLEARN))  # No VLAN, so none opens.
+    remove_other_config(bridge, names, [*_UNLEARN])
 
 
 def open_rows(

@@ -14,12 +14,28 @@ from neutron_ovs_fix.agent.wiring.parts import Parts
 
 LOG = logging.getLogger(__name__)
 
+#: Until the switch has gone through its datapath's flows, it can learn a MAC again from
+#: their counters. These seconds suffice for two rounds, which it keeps under 2 each.
+_REVALIDATION = 5
+
 
 def close_rows(parts: Parts, rows: Sequence[Row]) -> None:
     for row in rows:
         parts.drop_flows.add(row)
     fence.close_rows(parts.agent.int_br, [row.name for row in rows])
     parts.ledger.note_fenced(rows)
+    at = parts.jobs.clock() + _REVALIDATION
+    parts.ledger.unlearn_at.update((row, at) for row in rows if row.ofport)
+
+
+def unlearn(parts: Parts, now: float) -> None:
+    """Clear the MACs at the rows that were fenced a while ago, and still are."""
+    ledger = parts.ledger
+    due = [row for row, at in ledger.unlearn_at.items() if at <= now]
+    closed = [row.name for row in due if ledger.fenced.get(row.uuid) == row]
+    fence.unlearn(parts.agent.int_br, closed)
+    for row in due:
+        del ledger.unlearn_at[row]
 
 
 def release(parts: Parts, rows: Mapping[str, Row]) -> None:
