@@ -148,9 +148,7 @@ class Quarantine:
 
     def _is_closed(self, port_id: str) -> bool:
         port = self._ledger.ports.get(port_id)
-        if port and (row := port.row):
-            is_fenced = self._ledger.fenced.get(row.uuid) == row
-            if not is_fenced or row in self._ledger.unlearn_at:
-                return False
+        if port and port.row and self._ledger.fenced.get(port.row.uuid) != port.row:
+            return False
         is_parked = not port or port.state is State.PARKED
         return is_parked and port_id in self._ledger.quarantined

@@ -5,7 +5,6 @@ tests/functional/agent/test_learnt_macs.py shows that it does, and why it must.
 
 import pytest
 
-from tests.unit.agent.control.steps import order
 from tests.unit.agent.steps import running, update
 
 KEY = "qinq-ethtype"
@@ -38,7 +37,7 @@ def test_at_once_and_again_after_revalidation(host, removals):
     assert KEY not in row.column("other_config")
 
 
-def test_a_plug_pays_nothing_for_it(host, removals):
+def test_a_prompt_plug_pays_nothing_for_it(host, removals):
     row = running(host, 5)
     host.settle()
     assert not removals
@@ -63,9 +62,4 @@ def test_it_waits_until_ovsdb_is_back(host, removals):
     assert len(removals) == 1
     host.ovsdb.connected = True
     host.settle()
-    assert len(removals) == 2
-
-
-def test_a_quarantine_is_not_finished_before_it(host, removals):
-    assert order(host, "quarantine", running(host, 5)).status == 0
     assert len(removals) == 2
