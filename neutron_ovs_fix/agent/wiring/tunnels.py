@@ -77,12 +77,18 @@ class Tunnels:
         except Exception:
             LOG.exception("l2population's entries will be tried again")
             failed = {address for address, _single in singles.values()}
-        for key, (address, single) in singles.items():
-            if address in failed:
-                again = functools.partial(
-                    self._carry_out, address, push, context, single
-                )
-                self.jobs.add(PUSH, again, key)
+        macs = {key: address for key, (address, _) in singles.items() if not key[2]}
+
+        def again(key: Any) -> None:
+            address, single = singles[key]
+            # A tunnel goes with its flooding entry. Neutron then ignores its MACs.
+            if key not in macs and address in map(macs.get, self.jobs.keys(PUSH)):
+                raise RuntimeError(f"the MACs behind {address} go first")
+            self._carry_out(address, push, context, single)
+
+        for key in sorted(singles, key=macs.__contains__, reverse=True):
+            if singles[key][0] in failed:
+                self.jobs.add(PUSH, functools.partial(again, key), key)
 
     def _carry_out(self, address: str, push: _Push, /, *args: Any, **kw: Any) -> None:
         unmade = self._agent.tun_br.unmade_tunnels
