@@ -169,6 +169,46 @@ def test_an_entry_that_l2population_took_back_meanwhile_does_not_return(
     assert not tunnels.has(dl_dst=mac)
 
 
+@pytest.mark.parametrize("failures", [1, 2, 3])
+def test_a_failed_push_takes_a_hosts_macs_before_its_tunnel(
+    host, monkeypatch, failures
+):
+    """Neutron asks for its connection before it makes a flow, and that can time out."""
+    network = host.server.ports[id_of(running(host, 5))].network
+    mac, tunnels, bridge = "fa:16:3e:99:00:01", host.tables["br-tun"], host.agent.tun_br
+    connect, errors = bridge._get_dp, [RuntimeError("timeout")] * failures
+
+    def entries(address, mac):
+        ports = {address: [FLOODING, [mac, "198.18.7.7"]]}
+        segment = {"network_type": "vxlan", "segment_id": network.segmentation_id}
+        return {network.id: {**segment, "ports": ports}}
+
+    def connect_or_time_out():
+        if errors:
+            raise errors.pop()
+        return connect()
+
+    for other in ("192.0.2.9", mac), ("192.0.2.10", "fa:16:3e:99:00:02"):
+        host.agent.add_fdb_entries(None, fdb_entries=entries(*other))
+    assert tunnels.has(dl_dst=mac)
+    monkeypatch.setattr(bridge, "_get_dp", connect_or_time_out)
+    host.agent.remove_fdb_entries(None, fdb_entries=entries("192.0.2.9", mac))
+    host.settle()
+    assert not errors
+    assert not tunnels.has(dl_dst=mac)
+    assert "192.0.2.9" not in host.agent.tun_br_ofports["vxlan"]
+
+
+def test_a_switch_that_has_lost_only_its_canary_is_not_replayed(host, caplog):
+    """It forwards, so a new port could be open while its flows in table 0 wait."""
+    caplog.set_level("INFO")
+    running(host, 5)
+    host.table.run_ofctl("del-flows", ["table=23"], None)
+    host.iterate()
+    assert "the switch is forwarding already" in caplog.text
+    assert_sound(host)
+
+
 def test_the_replay_waits_for_a_database_that_has_restarted_too(host, caplog):
     caplog.set_level("INFO")
     running(host, 5)
