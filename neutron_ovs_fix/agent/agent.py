@@ -134,7 +134,8 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._tunnels.carry_out_entries(super().fdb_add, context, fdb_entries)
 
     def fdb_remove(self, context: Any, fdb_entries: Any) -> None:
-        self._tunnels.carry_out_entries(super().fdb_remove, context, fdb_entries)
+        push = super().fdb_remove
+        self._tunnels.carry_out_entries(push, context, fdb_entries, removes=True)
 
     def add_fdb_flow(
         self, br: Any, port_info: Any, remote_ip: str, lvm: Any, ofport: int

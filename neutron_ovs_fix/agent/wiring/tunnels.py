@@ -55,7 +55,9 @@ class Tunnels:
         if agent.enable_tunneling:
             self.jobs.run(PUSH, job, (kind, address))
 
-    def carry_out_entries(self, push: _Push, context: Any, entries: Any) -> None:
+    def carry_out_entries(
+        self, push: _Push, context: Any, entries: Any, removes: bool = False
+    ) -> None:
         """After a failure each entry is tried alone, until a newer one replaces it."""
         if not self._agent.enable_tunneling:
             return
@@ -70,6 +72,8 @@ class Tunnels:
         }
         for key in singles:
             self.jobs.discard(PUSH, key)
+        by_kind = self._agent.tun_br_ofports.values()
+        ofports = {a: n for by in by_kind for a, n in by.copy().items()}
         try:
             with self.hearing():
                 push(context, entries)
@@ -77,18 +81,25 @@ class Tunnels:
         except Exception:
             LOG.exception("l2population's entries will be tried again")
             failed = {address for address, _single in singles.values()}
-        macs = {key: address for key, (address, _) in singles.items() if not key[2]}
+        for key, (address, single) in singles.items():
+            if address not in failed:
+                continue
+            network_id, pair, _ = key
+            again = functools.partial(self._carry_out, address, push, context, single)
+            if removes and pair != constants.FLOODING_ENTRY and address in ofports:
+                where = address, ofports[address]
+                again = functools.partial(self._remove_mac, network_id, pair, *where)
+            self.jobs.add(PUSH, again, key)
 
-        def again(key: Any) -> None:
-            address, single = singles[key]
-            # A tunnel goes with its flooding entry. Neutron then ignores its MACs.
-            if key not in macs and address in map(macs.get, self.jobs.keys(PUSH)):
-                raise RuntimeError(f"the MACs behind {address} go first")
-            self._carry_out(address, push, context, single)
-
-        for key in sorted(singles, key=macs.__contains__, reverse=True):
-            if singles[key][0] in failed:
-                self.jobs.add(PUSH, functools.partial(again, key), key)
+    def _remove_mac(
+        self, network_id: str, pair: Any, address: str, ofport: int
+    ) -> None:
+        """Neutron's handler ignores a host whose tunnel has gone since the push."""
+        agent = self._agent
+        with self.hearing():
+            for id_, mapping in releases.local_vlans(agent.vlan_manager):
+                if id_ == network_id:
+                    agent.del_fdb_flow(agent.tun_br, pair, address, mapping, ofport)
 
     def _carry_out(self, address: str, push: _Push, /, *args: Any, **kw: Any) -> None:
         unmade = self._agent.tun_br.unmade_tunnels

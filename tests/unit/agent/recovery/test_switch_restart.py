@@ -1,6 +1,7 @@
 """The replay after a restart of the switch."""
 
 import contextlib
+import itertools
 
 import pytest
 from neutron_lib.callbacks import events, registry, resources
@@ -169,14 +170,12 @@ def test_an_entry_that_l2population_took_back_meanwhile_does_not_return(
     assert not tunnels.has(dl_dst=mac)
 
 
-@pytest.mark.parametrize("failures", [1, 2, 3])
-def test_a_failed_push_takes_a_hosts_macs_before_its_tunnel(
-    host, monkeypatch, failures
-):
+@pytest.mark.parametrize("failing", [{0}, {1}, {2}, {0, 1}, {0, 2}, {0, 1, 2}])
+def test_a_failed_push_removes_a_mac_whose_tunnel_has_gone(host, monkeypatch, failing):
     """Neutron asks for its connection before it makes a flow, and that can time out."""
     network = host.server.ports[id_of(running(host, 5))].network
     mac, tunnels, bridge = "fa:16:3e:99:00:01", host.tables["br-tun"], host.agent.tun_br
-    connect, errors = bridge._get_dp, [RuntimeError("timeout")] * failures
+    connect, calls = bridge._get_dp, itertools.count()
 
     def entries(address, mac):
         ports = {address: [FLOODING, [mac, "198.18.7.7"]]}
@@ -184,8 +183,8 @@ def test_a_failed_push_takes_a_hosts_macs_before_its_tunnel(
         return {network.id: {**segment, "ports": ports}}
 
     def connect_or_time_out():
-        if errors:
-            raise errors.pop()
+        if next(calls) in failing:
+            raise RuntimeError("Switch connection timeout")
         return connect()
 
     for other in ("192.0.2.9", mac), ("192.0.2.10", "fa:16:3e:99:00:02"):
@@ -194,7 +193,7 @@ def test_a_failed_push_takes_a_hosts_macs_before_its_tunnel(
     monkeypatch.setattr(bridge, "_get_dp", connect_or_time_out)
     host.agent.remove_fdb_entries(None, fdb_entries=entries("192.0.2.9", mac))
     host.settle()
-    assert not errors
+    assert next(calls) > max(failing)
     assert not tunnels.has(dl_dst=mac)
     assert "192.0.2.9" not in host.agent.tun_br_ofports["vxlan"]
 
