@@ -12,6 +12,7 @@ from typing import Any, Callable, Iterator
 from neutron_lib import constants
 from oslo_log import log as logging
 
+from neutron_ovs_fix.agent.flows.messages import mac_text
 from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron import releases
 from neutron_ovs_fix.agent.neutron.protocols import NeutronAgent
@@ -21,6 +22,7 @@ LOG = logging.getLogger(__name__)
 
 PUSH = "carry out a push"
 _FLOOD_TABLE = releases.CONSTANTS.FLOOD_TO_TUN
+_UNICAST_TABLE = releases.CONSTANTS.UCAST_TO_TUN
 _OUTPUT = re.compile(r"output:(\d+)")
 _Push = Callable[..., None]
 
@@ -94,11 +96,17 @@ class Tunnels:
     def _remove_mac(
         self, network_id: str, pair: Any, address: str, ofport: int
     ) -> None:
-        """Neutron's handler ignores a host whose tunnel has gone since the push."""
+        """Neutron's handler ignores a host whose tunnel has gone since the push.
+
+        A MAC that leads into another tunnel by now has moved, and stays.
+        """
         agent = self._agent
+        unicast = (
+            f"table={_UNICAST_TABLE},priority=2,dl_dst={mac_text(pair.mac_address)}"
+        )
         with self.hearing():
             for id_, mapping in releases.local_vlans(agent.vlan_manager):
-                if id_ == network_id:
+                if id_ == network_id and ofport in _outputs(agent, unicast, mapping):
                     agent.del_fdb_flow(agent.tun_br, pair, address, mapping, ofport)
 
     def _carry_out(self, address: str, push: _Push, /, *args: Any, **kw: Any) -> None:
@@ -171,10 +179,15 @@ class Tunnels:
 
 def flood_list(agent: NeutronAgent, mapping: Any) -> set[int]:
     """Neutron floods a new network to every tunnel, and does not note that."""
-    place = f"table={_FLOOD_TABLE},priority=1,dl_vlan={mapping.vlan}"
-    claim = agent.tun_br.flows.table.get(read_flow(place).key)
-    written = _OUTPUT.findall(claim.flow.actions) if claim else ()
-    return {*map(int, written), *mapping.tun_ofports.copy()}
+    written = _outputs(agent, f"table={_FLOOD_TABLE},priority=1", mapping)
+    return written.union(mapping.tun_ofports.copy())
+
+
+def _outputs(agent: NeutronAgent, place: str, mapping: Any) -> set[int]:
+    """The tunnels into which this flow of a local VLAN's leads."""
+    key = read_flow(f"{place},dl_vlan={mapping.vlan}").key
+    claim = agent.tun_br.flows.table.get(key)
+    return set(map(int, _OUTPUT.findall(claim.flow.actions) if claim else ()))
 
 
 def stop_flooding(agent: NeutronAgent, mapping: Any, ofports: set[int]) -> None:
