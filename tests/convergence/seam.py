@@ -58,6 +58,7 @@ class Seam:
         #: A way to the switch or the kernel has failed for a while.
         self.has_cut_off = False
         self._failing_until = {}
+        self._lost_until = 0.0
         self._reads = set()
         self._has_changed = True
 
@@ -75,8 +76,14 @@ class Seam:
         if way == "kill":
             self._threads.kill_agent()
             self._threads.check_alive()
-        if way == "lost":
+        # Only neutron-server's answers can show a loss, so its failure renews the time.
+        hides_a_loss = (
+            way and call.channel == "rpc" and self._clock.now < self._lost_until
+        )
+        if way == "lost" or hides_a_loss:
+            self._lost_until = self._clock.now + self.unnoticed
             self.disturb(self.unnoticed)
+        if way == "lost":
             return None
         if way == "late":
             self.hang(DELAY)
