@@ -29,6 +29,7 @@ from neutron_ovs_fix.agent.recovery.sweep import Stage
 from neutron_ovs_fix.agent.switch.writer import Writer
 from neutron_ovs_fix.agent.telemetry.repairs import Repairs
 from neutron_ovs_fix.agent.wiring import wiring
+from neutron_ovs_fix.agent.wiring.entry_pushes import EntryPushes
 from neutron_ovs_fix.agent.wiring.l2population import Entries, Entry
 from neutron_ovs_fix.agent.wiring.parts import Parts
 from neutron_ovs_fix.agent.wiring.tunnels import PUSH, Tunnels, stop_flooding
@@ -64,6 +65,7 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._repairs = Repairs(conf.host, self._jobs)
         self._tunnels = Tunnels(self, self._jobs)
         self._entries = Entries(self, self._jobs)
+        self._pushes = EntryPushes(self, self._tunnels, self._entries)
         self._starting, start = True, Start()
         with patches.apply("module", None, start), patches.apply("ids", None, start):
             classes = bridges.replace_classes(bridge_classes, writer, BRIDGE_OVERRIDES)
@@ -131,11 +133,10 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._tunnels.carry_out(super().tunnel_delete, context, kwargs, retires=True)
 
     def fdb_add(self, context: Any, fdb_entries: Any) -> None:
-        self._tunnels.carry_out_entries(super().fdb_add, context, fdb_entries)
+        self._pushes.carry_out(super().fdb_add, context, fdb_entries, removes=False)
 
     def fdb_remove(self, context: Any, fdb_entries: Any) -> None:
-        push = super().fdb_remove
-        self._tunnels.carry_out_entries(push, context, fdb_entries, removes=True)
+        self._pushes.carry_out(super().fdb_remove, context, fdb_entries, removes=True)
 
     def add_fdb_flow(
         self, br: Any, port_info: Any, remote_ip: str, lvm: Any, ofport: int

@@ -5,11 +5,12 @@ Threads are green on the releases that run under eventlet, and native on later o
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import math
 import threading
-from typing import Any, Callable, Hashable, NamedTuple
+from typing import Any, Callable, Hashable, Iterator, Mapping, NamedTuple
 
 import oslo_messaging
 
@@ -74,6 +75,29 @@ class Jobs:
             self._jobs.setdefault(kind, {})[key] = job
         self._try(kind, key, job)
 
+    @contextlib.contextmanager
+    def first_try(
+        self, kind: str, works: Mapping[Hashable, Callable[[], object]]
+    ) -> Iterator[set[Hashable]]:
+        """The block does these at one go, and takes what it has done out of the set."""
+        jobs = {
+            key: _Job(work, Retry(at=math.inf), SLOW_RETRY_INTERVALS)
+            for key, work in works.items()
+        }
+        with self._lock:
+            self._jobs.setdefault(kind, {}).update(jobs)
+        failed = set(jobs)
+        try:
+            yield failed
+        finally:
+            for key, job in jobs.items():
+                if key in failed:
+                    job.retry.at = 0.0
+                else:
+                    self._finish(kind, key, job)
+        if failed:
+            self._start(kind)
+
     def keys(self, kind: str) -> list[Any]:
         return list(self._jobs.get(kind, ()))
 
@@ -130,6 +154,9 @@ class Jobs:
             LOG.warning("Could not %s, and will try again: %r", kind, error)
             LOG.debug("That error's traceback", exc_info=True)
         else:
-            with self._lock:
-                if self._jobs.get(kind, {}).get(key) is job:
-                    self.discard(kind, key)
+            self._finish(kind, key, job)
+
+    def _finish(self, kind: str, key: Hashable, job: _Job) -> None:
+        with self._lock:
+            if self._jobs.get(kind, {}).get(key) is job:
+                self.discard(kind, key)

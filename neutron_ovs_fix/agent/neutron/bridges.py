@@ -164,6 +164,11 @@ class IntegrationBridge(_Bridge, br_int.OVSIntegrationBridge):
         self._following = ledger, replica
         self._ledgers.append(ledger)
 
+    def is_forwarding(self) -> bool:
+        """Has table 0, where every packet begins, got its default flow?"""
+        first_table = self.dump_flows(releases.CONSTANTS.LOCAL_SWITCHING)
+        return any(flow.priority == 0 for flow in first_table)
+
     # Lookups. Stock's may find a row at ofport -1, or either of two with one id.
 
     def get_vif_port_by_id(self, port_id: str) -> Any:

@@ -36,7 +36,6 @@ class NeutronAgent(Protocol):
     get_tunnel_name: Callable[[str, str, str], str]
     add_fdb_entries: Callable[..., None]
     cleanup_tunnel_port: Callable[..., None]
-    del_fdb_flow: Callable[..., None]
     setup_entry_for_arp_reply: Callable[..., None]
     tunnel_update: Callable[..., None]
     # The local VLANs

@@ -71,9 +71,7 @@ def close_rows_on_an_empty_switch(bridge: IntegrationBridge) -> None:
     and DHCP ports are internal ports, and never have a filter.
     """
     # An agent that was killed in a replay has left the canary, but table 0 is empty.
-    has_canary = bridge.dump_flows(CONSTANTS.CANARY_TABLE)
-    first_table = bridge.dump_flows(CONSTANTS.LOCAL_SWITCHING)
-    if has_canary and any(flow.priority == 0 for flow in first_table):
+    if bridge.dump_flows(CONSTANTS.CANARY_TABLE) and bridge.is_forwarding():
         return
     tagging = fence.read_tagging(bridge)
     rows = bridge.get_ports_attributes(

@@ -128,8 +128,7 @@ class Replay:
             return f"{listeners[0]} must hear of the restart"
         if any(bridge.table.untracked for bridge in self._writer.bridges.values()):
             return "some of them could not be recorded"
-        first_table = self._agent.int_br.dump_flows(CONSTANTS.LOCAL_SWITCHING)
-        if any(flow.priority == 0 for flow in first_table):
+        if self._agent.int_br.is_forwarding():
             # A port that is wired meanwhile would run without its flows in that table.
             return "the switch is forwarding already"
         return None

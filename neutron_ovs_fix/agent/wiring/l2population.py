@@ -114,16 +114,22 @@ class Entries:
     def _remove(
         self, mapping: Any, macs: set[str], addresses: Mapping[str, str]
     ) -> None:
-        """Another MAC may have taken an address over, and must keep it."""
-        agent, network = self._agent, self.of(mapping)
-        for address, mac in list(network.addresses.items()):
+        for address, mac in list(self.of(mapping).addresses.items()):
             if mac in macs or addresses.get(address) == mac:
-                where = agent.tun_br, "remove", mapping.vlan
-                agent.setup_entry_for_arp_reply(*where, mac, address)
+                self.drop_address(mapping, mac, address)
         for mac in macs:
-            agent.tun_br.delete_unicast_to_tun(mapping.vlan, mac)
-            del network.entries[mac]
-            network.were_active.discard(mac)
+            self.drop_mac(mapping, mac)
+
+    def drop_mac(self, mapping: Any, mac: str) -> None:
+        self._agent.tun_br.delete_unicast_to_tun(mapping.vlan, mac)
+        self.of(mapping).entries.pop(mac, None)
+        self.of(mapping).were_active.discard(mac)
+
+    def drop_address(self, mapping: Any, mac: str, address: str) -> None:
+        """Another MAC may have taken the address over, and must keep it."""
+        if self.of(mapping).addresses.get(address, mac) == mac:
+            where = self._agent.tun_br, "remove", mapping.vlan
+            self._agent.setup_entry_for_arp_reply(*where, mac, address)
 
     def review(
         self, cache: Cache, details: Mapping[str, Details], pushes: tunnels.Tunnels

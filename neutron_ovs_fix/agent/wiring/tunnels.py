@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import re
 import threading
 from typing import Any, Callable, Iterator
 
-from neutron_lib import constants
 from oslo_log import log as logging
 
-from neutron_ovs_fix.agent.flows.messages import mac_text
 from neutron_ovs_fix.agent.jobs import Jobs
 from neutron_ovs_fix.agent.neutron import releases
 from neutron_ovs_fix.agent.neutron.protocols import NeutronAgent
@@ -22,9 +19,8 @@ LOG = logging.getLogger(__name__)
 
 PUSH = "carry out a push"
 _FLOOD_TABLE = releases.CONSTANTS.FLOOD_TO_TUN
-_UNICAST_TABLE = releases.CONSTANTS.UCAST_TO_TUN
 _OUTPUT = re.compile(r"output:(\d+)")
-_Push = Callable[..., None]
+Push = Callable[..., None]
 
 
 class Tunnels:
@@ -39,7 +35,7 @@ class Tunnels:
         self._flooded: dict[int, set[int]] | None = collections.defaultdict(set)
 
     def carry_out(
-        self, push: _Push, context: Any, tunnel: dict[str, str], retires: bool = False
+        self, push: Push, context: Any, tunnel: dict[str, str], retires: bool = False
     ) -> None:
         """Carry out a push about one host's tunnel, now or when that succeeds."""
         agent = self._agent
@@ -52,64 +48,12 @@ class Tunnels:
             if retires and ofport and not agent.l2_pop:
                 for _network_id, mapping in releases.local_vlans(agent.vlan_manager):
                     stop_flooding(agent, mapping, {ofport})
-            self._carry_out(address, push, context, **tunnel)
+            self.attempt(address, push, context, **tunnel)
 
         if agent.enable_tunneling:
             self.jobs.run(PUSH, job, (kind, address))
 
-    def carry_out_entries(
-        self, push: _Push, context: Any, entries: Any, removes: bool = False
-    ) -> None:
-        """After a failure each entry is tried alone, until a newer one replaces it."""
-        if not self._agent.enable_tunneling:
-            return
-        singles = {
-            (network_id, pair, address if pair == constants.FLOODING_ENTRY else ""): (
-                address,
-                {network_id: {**values, "ports": {address: [pair]}}},
-            )
-            for network_id, values in entries.items()
-            for address, pairs in values["ports"].items()
-            for pair in pairs
-        }
-        for key in singles:
-            self.jobs.discard(PUSH, key)
-        by_kind = self._agent.tun_br_ofports.values()
-        ofports = {a: n for by in by_kind for a, n in by.copy().items()}
-        try:
-            with self.hearing():
-                push(context, entries)
-            failed = set(self._agent.tun_br.unmade_tunnels)
-        except Exception:
-            LOG.exception("l2population's entries will be tried again")
-            failed = {address for address, _single in singles.values()}
-        for key, (address, single) in singles.items():
-            if address not in failed:
-                continue
-            network_id, pair, _ = key
-            again = functools.partial(self._carry_out, address, push, context, single)
-            if removes and pair != constants.FLOODING_ENTRY and address in ofports:
-                where = address, ofports[address]
-                again = functools.partial(self._remove_mac, network_id, pair, *where)
-            self.jobs.add(PUSH, again, key)
-
-    def _remove_mac(
-        self, network_id: str, pair: Any, address: str, ofport: int
-    ) -> None:
-        """Neutron's handler ignores a host whose tunnel has gone since the push.
-
-        A MAC that leads into another tunnel by now has moved, and stays.
-        """
-        agent = self._agent
-        unicast = (
-            f"table={_UNICAST_TABLE},priority=2,dl_dst={mac_text(pair.mac_address)}"
-        )
-        with self.hearing():
-            for id_, mapping in releases.local_vlans(agent.vlan_manager):
-                if id_ == network_id and ofport in _outputs(agent, unicast, mapping):
-                    agent.del_fdb_flow(agent.tun_br, pair, address, mapping, ofport)
-
-    def _carry_out(self, address: str, push: _Push, /, *args: Any, **kw: Any) -> None:
+    def attempt(self, address: str, push: Push, /, *args: Any, **kw: Any) -> None:
         unmade = self._agent.tun_br.unmade_tunnels
         unmade.discard(address)
         with self.hearing():
@@ -179,15 +123,10 @@ class Tunnels:
 
 def flood_list(agent: NeutronAgent, mapping: Any) -> set[int]:
     """Neutron floods a new network to every tunnel, and does not note that."""
-    written = _outputs(agent, f"table={_FLOOD_TABLE},priority=1", mapping)
-    return written.union(mapping.tun_ofports.copy())
-
-
-def _outputs(agent: NeutronAgent, place: str, mapping: Any) -> set[int]:
-    """The tunnels into which this flow of a local VLAN's leads."""
-    key = read_flow(f"{place},dl_vlan={mapping.vlan}").key
-    claim = agent.tun_br.flows.table.get(key)
-    return set(map(int, _OUTPUT.findall(claim.flow.actions) if claim else ()))
+    place = f"table={_FLOOD_TABLE},priority=1,dl_vlan={mapping.vlan}"
+    claim = agent.tun_br.flows.table.get(read_flow(place).key)
+    written = _OUTPUT.findall(claim.flow.actions) if claim else ()
+    return {*map(int, written), *mapping.tun_ofports.copy()}
 
 
 def stop_flooding(agent: NeutronAgent, mapping: Any, ofports: set[int]) -> None:

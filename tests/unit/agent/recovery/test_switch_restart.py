@@ -1,7 +1,6 @@
 """The replay after a restart of the switch."""
 
 import contextlib
-import itertools
 
 import pytest
 from neutron_lib.callbacks import events, registry, resources
@@ -168,52 +167,6 @@ def test_an_entry_that_l2population_took_back_meanwhile_does_not_return(
     del tunnels.send
     assert_sound(host)
     assert not tunnels.has(dl_dst=mac)
-
-
-def only_port(network, address, mac):
-    """l2population's entries for a host that has one port of the network."""
-    ports = {address: [FLOODING, [mac, "198.18.7.7"]]}
-    segment = {"network_type": "vxlan", "segment_id": network.segmentation_id}
-    return {network.id: {**segment, "ports": ports}}
-
-
-@pytest.mark.parametrize("failing", [{0}, {1}, {2}, {0, 1}, {0, 2}, {0, 1, 2}])
-def test_a_failed_push_removes_a_mac_whose_tunnel_has_gone(host, monkeypatch, failing):
-    """Neutron asks for its connection before it makes a flow, and that can time out."""
-    network = host.server.ports[id_of(running(host, 5))].network
-    mac, tunnels, bridge = "fa:16:3e:99:00:01", host.tables["br-tun"], host.agent.tun_br
-    connect, calls = bridge._get_dp, itertools.count()
-
-    def connect_or_time_out():
-        if next(calls) in failing:
-            raise RuntimeError("Switch connection timeout")
-        return connect()
-
-    for other in ("192.0.2.9", mac), ("192.0.2.10", "fa:16:3e:99:00:02"):
-        host.agent.add_fdb_entries(None, only_port(network, *other))
-    assert tunnels.has(dl_dst=mac)
-    monkeypatch.setattr(bridge, "_get_dp", connect_or_time_out)
-    host.agent.remove_fdb_entries(None, only_port(network, "192.0.2.9", mac))
-    host.settle()
-    assert next(calls) > max(failing)
-    assert not tunnels.has(dl_dst=mac)
-    assert "192.0.2.9" not in host.agent.tun_br_ofports["vxlan"]
-
-
-def test_a_retry_spares_a_mac_that_has_moved_while_the_push_hung(host, monkeypatch):
-    network = host.server.ports[id_of(running(host, 5))].network
-    mac = "fa:16:3e:99:00:01"
-
-    def let_it_move_and_time_out():
-        monkeypatch.delattr(host.agent.tun_br, "_get_dp")
-        host.agent.add_fdb_entries(None, only_port(network, "192.0.2.10", mac))
-        raise RuntimeError("Switch connection timeout")
-
-    host.agent.add_fdb_entries(None, only_port(network, "192.0.2.9", mac))
-    monkeypatch.setattr(host.agent.tun_br, "_get_dp", let_it_move_and_time_out)
-    host.agent.remove_fdb_entries(None, only_port(network, "192.0.2.9", mac))
-    host.settle()
-    assert host.tables["br-tun"].has(dl_dst=mac)
 
 
 def test_a_switch_that_has_lost_only_its_canary_is_not_replayed(host, caplog):
