@@ -30,8 +30,8 @@ class EntryPushes:
         parts: dict[Hashable, Callable[[], None]] = {}
         addresses: dict[Hashable, str] = {}
         for id_, values in entries.items():
-            for address in values["ports"].keys() - {agent.local_ip}:
-                for pair in values["ports"][address]:
+            for address, pairs in values["ports"].items():
+                for pair in pairs if address != agent.local_ip else ():
                     floods = pair == constants.FLOODING_ENTRY
                     key = id_, pair, address if floods else ""
                     mac = mac_text(pair[0])

@@ -110,3 +110,18 @@ def test_a_removal_still_holds_after_the_guest_has_come_to_this_host(
     tell(host, guest, PAIR, address=host.agent.local_ip)
     host.settle()
     assert not leads_to(host, MAC)
+
+
+@pytest.mark.parametrize("hosts", [(SOURCE, OTHER_HOST), (OTHER_HOST, SOURCE)])
+def test_a_mac_that_is_named_under_two_hosts_goes_to_the_last(
+    host, guest, monkeypatch, hosts
+):
+    """So it does with Neutron, when l2population names a migrating guest twice."""
+    segment = {"network_type": "vxlan", "segment_id": guest.network.segmentation_id}
+    ports = {address: [PAIR] for address in hosts}
+    time_out(host, monkeypatch)
+    host.agent.add_fdb_entries(None, {guest.network.id: {**segment, "ports": ports}})
+    host.settle()
+    last = host.agent.tun_br_ofports["vxlan"][hosts[-1]]
+    (flow,) = host.tables["br-tun"].find(dl_dst=MAC)
+    assert flow.actions.endswith(f"output:{last}")
