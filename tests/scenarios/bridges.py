@@ -24,6 +24,19 @@ def trunk(trial):
     trial.switch.vsctl("--if-exists", "del-br", parent.bridge)
 
 
+def start(trial, parent, subport):
+    parent.add_device()
+    trial.switch.add_bridge(parent.bridge, *parent.row())
+    parent.connected = True
+    trial.expect_status(subport, "ACTIVE", timeout=30)
+
+
+def unplug_with_its_bridge(trial, parent):
+    """As os-vif unplugs a trunk's parent."""
+    parent.unplug()
+    trial.switch.vsctl("--if-exists", "del-br", parent.bridge)
+
+
 def patch_ports(trial):
     names = trial.switch.vsctl("list-ports", "br-int").split()
     return [name for name in names if name.startswith(("tpi-", "spi-"))]
@@ -57,14 +70,46 @@ def trunk_wired_before_its_tap(trial):
 def trunk_delete_unheard(trial):
     """the delete event of a trunk's parent is lost"""
     with trunk(trial) as (parent, subport):
-        parent.add_device()
-        trial.switch.add_bridge(parent.bridge, *parent.row())
-        parent.connected = True
-        trial.expect_status(subport, "ACTIVE", timeout=30)
+        start(trial, parent, subport)
         trial.expect_live(parent)
         trial.rest()
         with unheard(trial):
             parent.unplug()
+
+
+@scenario(hybrid=False)
+def trunk_bridge_deleted(trial):
+    """a trunk's parent is unplugged, and its bridge is deleted straight afterwards"""
+    with trunk(trial) as (parent, subport):
+        start(trial, parent, subport)
+        trial.expect_live(parent)
+        trial.rest()
+        unplug_with_its_bridge(trial, parent)
+
+
+@scenario(hybrid=False)
+def trunk_bridge_deleted_while_stopped(trial):
+    """a trunk's parent and its bridge go while the agent is stopped"""
+    with trunk(trial) as (parent, subport):
+        start(trial, parent, subport)
+        trial.expect_live(parent)
+        with trial.agent_stopped():
+            unplug_with_its_bridge(trial, parent)
+
+
+@scenario(hybrid=False)
+def trunk_bridge_replaced(trial):
+    """a trunk's parent and its bridge go and come back at once: a hard reboot"""
+    with trunk(trial) as (parent, subport):
+        start(trial, parent, subport)
+        trial.expect_live(parent)
+        trial.rest()
+        unplug_with_its_bridge(trial, parent)
+        start(trial, parent, subport)
+        trial.expect_live(parent)
+        trial.rest()
+        trial.expect(lambda: len(patch_ports(trial)) == 2, "a patch port is missing")
+        trial.expect_status(subport, "ACTIVE")
 
 
 @scenario(hybrid=False, spoils=True)
@@ -83,10 +128,7 @@ def ancillary_delete_unheard(trial):
 def trunk_across_a_restart_of_the_switch(trial):
     """ovs-vswitchd restarts under a trunk and a guest on a VLAN network"""
     with trunk(trial) as (parent, subport):
-        parent.add_device()
-        trial.switch.add_bridge(parent.bridge, *parent.row())
-        parent.connected = True
-        trial.expect_status(subport, "ACTIVE", timeout=30)
+        start(trial, parent, subport)
         trial.boot(network=trial.api.network("vlan"))
         flows = trial.switch.flows()
         with trial.switch_away():

@@ -13,12 +13,14 @@ from neutron_ovs_fix.agent.neutron import releases
 from neutron_ovs_fix.agent.ports.ledger import Move
 from neutron_ovs_fix.agent.ports.port import Need, State
 from neutron_ovs_fix.agent.ports.snapshot import Snapshot
+from neutron_ovs_fix.agent.switch import loose_ends
 from neutron_ovs_fix.agent.wiring.parts import Parts
 
 LOG = logging.getLogger(__name__)
 
 #: Seconds without a snapshot before the first warning, and between later ones.
 FIRST_WARNING, NEXT_WARNING = 10, 60
+_DELETE = "delete the patch ports of a trunk that has gone"
 
 
 class Observer:
@@ -77,6 +79,9 @@ class Observer:
             if is_replug:
                 self.parts.reporter.down(port_id)
             self.parts.ledger.want([port_id], Need.WIRE)
+        if snapshot.loose_ends and not self.parts.jobs.keys(_DELETE):
+            where = self.parts.agent.int_br, snapshot.loose_ends
+            self.parts.jobs.add(_DELETE, functools.partial(loose_ends.delete, *where))
 
     def _observe_ancillary_bridges(self, snapshot: Snapshot) -> None:
         """Neutron writes no flows for a port on such a bridge. It only reports it."""

@@ -57,6 +57,8 @@ class Snapshot(NamedTuple):
     elsewhere: Mapping[str, frozenset[str]]
     #: By the name of the bridge.
     trunks: Mapping[str, TrunkBridge]
+    #: The names of the trunks' patch ports among `rows` that lead nowhere.
+    loose_ends: frozenset[str] = frozenset()
 
     def is_elsewhere(self, port_id: str) -> bool:
         return any(port_id in ports for ports in self.elsewhere.values())

@@ -9,6 +9,7 @@ from ovsdbapp import event
 from ovsdbapp.backend.ovs_idl import idlutils
 
 from neutron_ovs_fix.agent.ports.snapshot import Row, Snapshot, TrunkBridge
+from neutron_ovs_fix.agent.switch import loose_ends
 
 _TRUNK_BRIDGE = "tbr-"
 #: On a trunk's bridge, Neutron's own rows have names that begin like this.
@@ -162,20 +163,22 @@ class Replica(event.RowEvent):
         """
         self._parse_outdated_rows()
         rows = {row.uuid: row for row, _ids in self._parsed.values()}
-        elsewhere, trunks = {}, {}
+        elsewhere, trunks, others = {}, {}, set()
         for bridge in bridges:
             if bridge.name == self._bridge:
                 continue
             found = [self._parsed[key] for key in self._members_of(bridge)]
             for row, _ids in found:
                 rows.pop(row.uuid, None)
+                others.add(row.name)
             plugs = [(row, ids) for row, ids in found if row.port_id and row.mac]
             elsewhere[bridge.name] = frozenset(r.port_id for r, _ in plugs if r.ofport)
             if bridge.name.startswith(_TRUNK_BRIDGE):
                 parents = (p for p in plugs if not p[0].name.startswith(_TRUNK_SERVICE))
                 parent, ids = next(parents, (None, {}))
                 trunks[bridge.name] = TrunkBridge(str(bridge.uuid), parent, ids)
-        return Snapshot(rows, elsewhere, trunks)
+        loose = loose_ends.find((row.name for row in rows.values()), others)
+        return Snapshot(rows, elsewhere, trunks, loose)
 
     def _members_of(self, bridge: Any) -> list[Any]:
         if bridge.uuid not in self._members:
