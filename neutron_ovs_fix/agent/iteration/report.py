@@ -64,6 +64,6 @@ class Reports:
         if port:
             return None if port.may_pass_traffic else Status.DOWN
         # Other kinds of port can be ACTIVE on this host without a row.
-        needs_row = self._parts.cache.is_guest(port_id)
+        needs_row = self._parts.cache.belongs_to_a_guest(port_id)
         is_absent = needs_row and not ledger.snapshot.is_elsewhere(port_id)
         return Status.DOWN if is_absent else None

@@ -123,6 +123,11 @@ class Cache:
         owner = getattr(self.port(port_id), "device_owner", None)
         return (owner or "").startswith("compute:")
 
+    def belongs_to_a_guest(self, port_id: str) -> bool:
+        """A trunk's subport does too, but is bound to a migration's target early."""
+        owner = getattr(self.port(port_id), "device_owner", None)
+        return owner == "trunk:subport" or self.is_guest(port_id)
+
     def is_guest_elsewhere(self, port_id: str) -> bool:
         return self.is_guest(port_id) and not self.is_bound_here(port_id)
 

@@ -66,7 +66,8 @@ class Reporter:
         down = [
             id_
             for id_ in (r.port_id for r in batch if r.status is Status.DOWN)
-            if not (cache.is_deleted(id_) or cache.is_guest_elsewhere(id_))
+            if not cache.is_deleted(id_)
+            and (cache.is_bound_here(id_) or not cache.belongs_to_a_guest(id_))
         ]
         if not up and not down:
             return set()

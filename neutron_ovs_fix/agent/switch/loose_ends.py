@@ -13,6 +13,8 @@ from ovsdbapp.schema.open_vswitch import commands
 
 #: How the name of a parent's and of a subport's patch port begins, at either end.
 _FAR_END = {"tpi-": "tpt-", "spi-": "spt-"}
+#: ovsdbapp goes through all of the bridge's ports for each, and the agent waits.
+_AT_ONCE = 10
 
 
 def find(names: Iterable[str], elsewhere: Collection[str]) -> frozenset[str]:
@@ -40,6 +42,7 @@ class _DeleteIfLoose(commands.DelPortCommand):
 
 
 def delete(bridge: Any, names: Iterable[str]) -> None:
+    """Delete the first few. The next iteration finds the rest."""
     with bridge.ovsdb.transaction(check_error=True, log_errors=False) as txn:
-        for name in names:
+        for name in sorted(names)[:_AT_ONCE]:
             txn.add(_DeleteIfLoose(bridge.ovsdb, name, bridge.br_name, if_exists=True))

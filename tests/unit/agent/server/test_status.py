@@ -76,6 +76,17 @@ def test_a_guest_that_has_moved_is_not_reported_down(host):
     assert "DOWN" not in statuses(host, row)
 
 
+@pytest.mark.parametrize(("bound_to", "downs"), [(HERE, 1), (ELSEWHERE, 0)])
+def test_a_subport_that_leaves_is_reported_down_unless_it_has_moved(
+    host, bound_to, downs
+):
+    row = running(host, 5, device_owner="trunk:subport")
+    update(host, row, bindings=[Binding(bound_to)])
+    unplug(host, row)
+    host.settle()
+    assert statuses(host, row).count("DOWN") == downs
+
+
 def test_a_restart_reports_nobody_down(host):
     row = running(host, 5)
     host.start_agent()
@@ -113,6 +124,11 @@ def reports_for(when, bridge=None, binding=(), **fields):
 @pytest.mark.parametrize("vif_type", ["ovs", "vhostuser"])
 def test_a_port_that_left_before_the_start_is_reported_down(vif_type):
     found = reports_for("at the start", binding={"vif_type": vif_type})
+    assert found == (["DOWN"], {"stale_status": 1})
+
+
+def test_a_subport_that_left_before_the_start_is_reported_down():
+    found = reports_for("at the start", device_owner="trunk:subport")
     assert found == (["DOWN"], {"stale_status": 1})
 
 
