@@ -39,17 +39,20 @@ class Change(NamedTuple):
 
 def changes(survey: Survey, long: bool) -> list[Change]:
     """With `long`, each flow that goes has a line of its own."""
+    emptied = [p.interface for p in survey.problems if p.kind == "empty_trunk"]
+    going = {row.name: row.port_id for row in emptied if row}
     # The audit spares what a stopped guest has left, because stock relies on that.
     rows = [
         row._replace(is_stopped=False, place=Placement(row.place.bridge))
         if row.ofport == -1
         else row
         for row in survey.snapshot.interfaces
+        if row.name not in going
     ]
     leftovers = judge(dataclasses.replace(survey.snapshot, interfaces=rows))
     stale = {found.identity for found in leftovers.flows}
     return [
-        *(_statuses(survey, survey.answer) if survey.answer else ()),
+        *(_statuses(survey, survey.answer, going.values()) if survey.answer else ()),
         *_tags(survey),
         *_foreign_flows(survey, stale, long),
         *map(_rewritten, (p for p in survey.problems if p.kind not in _NOT_OF_FLOWS)),
@@ -153,7 +156,9 @@ def _tags(survey: Survey) -> Iterator[Change]:
             yield Change("tag", row.name, port_id, now, "its network's VLAN", why)
 
 
-def _statuses(survey: Survey, answer: Answer) -> Iterator[Change]:
+def _statuses(
+    survey: Survey, answer: Answer, of_empty_trunks: Collection[str | None]
+) -> Iterator[Change]:
     if not survey.snapshot.has_all_ports:
         return
     rows = {
@@ -165,9 +170,11 @@ def _statuses(survey: Survey, answer: Answer) -> Iterator[Change]:
         row = rows.get(port.id)
         if port.vif_type not in PLUGGED or port.is_on_many_hosts or port.migrating_to:
             continue
-        if row:
+        if port.id in of_empty_trunks:
+            why = "Its trunk has no guest."
+        elif row:
             why = _why_closed(row, survey)
-        elif port.owner.startswith("compute:"):
+        elif port.owner.startswith(("compute:", "trunk:subport")):
             why = "It is on no bridge."
         else:
             continue  # Other kinds of port can be ACTIVE without a row.

@@ -62,6 +62,23 @@ def test_a_stopped_guest_loses_its_flows_although_the_audit_spares_them(host):
     ]
 
 
+def test_a_subport_whose_trunk_has_gone_loses_its_flows_and_its_status(host):
+    row = filtered_guest(host)
+    change_row(host, row, name="spi-1", type="patch", peer="spt-1")
+    found = listed(host, agreeing(host))
+    assert [(kind, after) for kind, _subject, after in found] == [
+        ("status", "DOWN"),
+        ("flows", "deleted"),
+    ]
+
+
+def test_a_subport_that_is_on_no_bridge_is_reported_down(host):
+    row = filtered_guest(host)
+    answer = agreeing(host, row, owner="trunk:subport")
+    host.interfaces.remove(row)
+    assert ("status", row.mac, "DOWN") in listed(host, answer)
+
+
 @pytest.mark.parametrize("is_quarantined", [False, True])
 def test_a_port_that_must_pass_nothing_is_closed(host, is_quarantined):
     row = filtered_guest(host)
