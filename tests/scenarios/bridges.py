@@ -112,6 +112,24 @@ def trunk_bridge_replaced(trial):
         trial.expect_status(subport, "ACTIVE")
 
 
+@scenario(hybrid=False, config={"ovs_fix": {"sync_interval": 2}})
+def trunk_after_an_aborted_migration(trial):
+    """a trunk stays here, but the migration's target has bound its subport"""
+    with trunk(trial) as (parent, subport):
+        start(trial, parent, subport)
+        trial.expect_live(parent)
+        target = trial.cloud.paper_host(trial.host)
+        trial.update(subport, **{"binding:host_id": target})
+
+        def is_back():
+            port = trial.api.get(f"ports/{subport.id}")
+            return port["binding:host_id"] == trial.host.name
+
+        trial.expect(is_back, "the subport stays bound to the target", timeout=30)
+        trial.expect_status(subport, "ACTIVE")
+        trial.expect_live(parent)
+
+
 @scenario(hybrid=False, spoils=True)
 def ancillary_delete_unheard(trial):
     """the delete event of a port on an ancillary bridge is lost"""

@@ -6,7 +6,9 @@ import collections
 import datetime
 import functools
 import json
+from typing import Iterable
 
+from neutron_ovs_fix.agent.server.cache import Cache, is_migrating
 from neutron_ovs_fix.agent.sync.survey import Check, Difference, Survey, changed
 
 #: A network on which more ports than this are known to have changed is busy.
@@ -112,6 +114,14 @@ def trunks(survey: Survey) -> Check:
                 yield Difference(
                     "lost_trunk_update", f"trunk {trunk.id}", trunk.port_id
                 )
+        elif _has_strayed(survey.cache, trunk.port_id, vlans):
+            survey.on_loop(functools.partial(parts.trunks.announce_again, name))
+
+
+def _has_strayed(cache: Cache, parent: str, subports: Iterable[str]) -> bool:
+    """A migration binds the subports to its target, and an abort leaves them there."""
+    stays = cache.is_bound_here(parent) and not is_migrating(cache.port(parent))
+    return stays and not all(map(cache.is_bound_here, filter(cache.port, subports)))
 
 
 def extensions(survey: Survey) -> Check:
