@@ -118,6 +118,7 @@ def trunk_after_an_aborted_migration(trial):
     with trunk(trial) as (parent, subport):
         start(trial, parent, subport)
         trial.expect_live(parent)
+        trial.rest()  # Later servers bind the subports when the parent becomes ACTIVE.
         target = trial.cloud.paper_host(trial.host)
         trial.update(subport, **{"binding:host_id": target})
 

@@ -107,6 +107,8 @@ def trunks(survey: Survey) -> Check:
     for trunk in found.values():
         name, vlans = before[trunk.port_id]
         listed = {port.port_id: port.segmentation_id for port in trunk.sub_ports}
+        # The driver never tries again, and leaves the trunk in BUILD or ERROR.
+        has_failed = trunk.id in last and trunk.status != "ACTIVE"
         if vlans != listed and after.get(trunk.port_id) == (name, vlans):
             survey.on_loop(functools.partial(parts.trunks.announce_again, name))
             survey.memory.trunks[trunk.id] = listed
@@ -114,8 +116,9 @@ def trunks(survey: Survey) -> Check:
                 yield Difference(
                     "lost_trunk_update", f"trunk {trunk.id}", trunk.port_id
                 )
-        elif _has_strayed(survey.cache, trunk.port_id, vlans):
+        elif has_failed or _has_strayed(survey.cache, trunk.port_id, vlans):
             survey.on_loop(functools.partial(parts.trunks.announce_again, name))
+            survey.memory.trunks[trunk.id] = None
 
 
 def _has_strayed(cache: Cache, parent: str, subports: Iterable[str]) -> bool:
