@@ -6,7 +6,6 @@ import collections
 import datetime
 import functools
 import json
-from typing import Iterable
 
 from neutron_ovs_fix.agent.server.cache import Cache, is_migrating
 from neutron_ovs_fix.agent.sync.survey import Check, Difference, Survey, changed
@@ -86,7 +85,7 @@ def networks(survey: Survey) -> Check:
 
 def trunks(survey: Survey) -> Check:
     """Neutron's driver compares a trunk with the server when it hears of its bridge."""
-    parts = survey.parts
+    parts, cache = survey.parts, survey.cache
 
     def wired() -> dict[str, tuple[str, dict[str, object]]]:
         """By the parent's id: the bridge, and each subport's VLAN."""
@@ -101,12 +100,14 @@ def trunks(survey: Survey) -> Check:
         return found
 
     before = wired()
-    found = survey.cache.pull("Trunk", port_id=before.keys())
+    found = cache.pull("Trunk", port_id=before.keys())
     yield None
     after, last, survey.memory.trunks = wired(), survey.memory.trunks, {}
     for trunk in found.values():
         name, vlans = before[trunk.port_id]
         listed = {port.port_id: port.segmentation_id for port in trunk.sub_ports}
+        # A migration binds the subports to its target, and an abort leaves them there.
+        has_strayed = not all(map(cache.is_bound_here, filter(cache.port, vlans)))
         # The driver never tries again, and leaves the trunk in BUILD or ERROR.
         has_failed = trunk.id in last and trunk.status != "ACTIVE"
         if vlans != listed and after.get(trunk.port_id) == (name, vlans):
@@ -116,15 +117,13 @@ def trunks(survey: Survey) -> Check:
                 yield Difference(
                     "lost_trunk_update", f"trunk {trunk.id}", trunk.port_id
                 )
-        elif has_failed or _has_strayed(survey.cache, trunk.port_id, vlans):
+        elif (has_strayed or has_failed) and _stays(cache, trunk.port_id):
             survey.on_loop(functools.partial(parts.trunks.announce_again, name))
             survey.memory.trunks[trunk.id] = None
 
 
-def _has_strayed(cache: Cache, parent: str, subports: Iterable[str]) -> bool:
-    """A migration binds the subports to its target, and an abort leaves them there."""
-    stays = cache.is_bound_here(parent) and not is_migrating(cache.port(parent))
-    return stays and not all(map(cache.is_bound_here, filter(cache.port, subports)))
+def _stays(cache: Cache, port_id: str) -> bool:
+    return cache.is_bound_here(port_id) and not is_migrating(cache.port(port_id))
 
 
 def extensions(survey: Survey) -> Check:
