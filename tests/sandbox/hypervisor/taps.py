@@ -33,12 +33,19 @@ def watch(host):
 def _notice(host, tap):
     """Nova does not wait for this. It may delete the row, or bring a new tap."""
     switch = host.switch
-    switch.run("ovs-appctl", "dpctl/del-if", "netdev@ovs-netdev", tap, check=False)
+    remove = "ovs-appctl", "dpctl/del-if", "netdev@ovs-netdev", tap
+    switch.run(*remove, check=False)
+
+    def has_ofport():
+        switch.rescan()
+        return switch.vsctl("--if-exists", "get", "Interface", tap, "ofport").isdigit()
 
     def noticed():
-        switch.rescan()
-        ofport = switch.vsctl("--if-exists", "get", "Interface", tap, "ofport")
-        is_back = host.run("ip", "link", "show", tap, check=False)
-        return is_back or not ofport.isdigit()
+        # Straight after it has lost the device, the switch can give it another ofport.
+        is_lost = not (has_ofport() or has_ofport())
+        if is_lost or host.run("ip", "link", "show", tap, check=False):
+            return True
+        switch.run(*remove, check=False)
+        return False
 
     wait_for(noticed, f"the switch to miss {tap}")
