@@ -31,6 +31,14 @@ def start(trial, parent, subport):
     trial.expect_status(subport, "ACTIVE", timeout=30)
 
 
+@contextlib.contextmanager
+def running_trunk(trial):
+    with trunk(trial) as (parent, subport):
+        start(trial, parent, subport)
+        trial.expect_live(parent)
+        yield parent, subport
+
+
 def unplug_with_its_bridge(trial, parent):
     """As os-vif unplugs a trunk's parent."""
     parent.unplug()
@@ -69,9 +77,7 @@ def trunk_wired_before_its_tap(trial):
 @scenario(hybrid=False)
 def trunk_delete_unheard(trial):
     """the delete event of a trunk's parent is lost"""
-    with trunk(trial) as (parent, subport):
-        start(trial, parent, subport)
-        trial.expect_live(parent)
+    with running_trunk(trial) as (parent, _subport):
         trial.rest()
         with unheard(trial):
             parent.unplug()
@@ -80,9 +86,7 @@ def trunk_delete_unheard(trial):
 @scenario(hybrid=False)
 def trunk_bridge_deleted(trial):
     """a trunk's parent is unplugged, and its bridge is deleted straight afterwards"""
-    with trunk(trial) as (parent, subport):
-        start(trial, parent, subport)
-        trial.expect_live(parent)
+    with running_trunk(trial) as (parent, _subport):
         trial.rest()
         unplug_with_its_bridge(trial, parent)
 
@@ -90,19 +94,14 @@ def trunk_bridge_deleted(trial):
 @scenario(hybrid=False)
 def trunk_bridge_deleted_while_stopped(trial):
     """a trunk's parent and its bridge go while the agent is stopped"""
-    with trunk(trial) as (parent, subport):
-        start(trial, parent, subport)
-        trial.expect_live(parent)
-        with trial.agent_stopped():
-            unplug_with_its_bridge(trial, parent)
+    with running_trunk(trial) as (parent, _subport), trial.agent_stopped():
+        unplug_with_its_bridge(trial, parent)
 
 
 @scenario(hybrid=False)
 def trunk_bridge_replaced(trial):
     """a trunk's parent and its bridge go and come back at once: a hard reboot"""
-    with trunk(trial) as (parent, subport):
-        start(trial, parent, subport)
-        trial.expect_live(parent)
+    with running_trunk(trial) as (parent, subport):
         trial.rest()
         unplug_with_its_bridge(trial, parent)
         start(trial, parent, subport)
@@ -115,9 +114,7 @@ def trunk_bridge_replaced(trial):
 @scenario(hybrid=False, config={"ovs_fix": {"sync_interval": 2}})
 def trunk_after_an_aborted_migration(trial):
     """a trunk stays here, but the migration's target has bound its subport"""
-    with trunk(trial) as (parent, subport):
-        start(trial, parent, subport)
-        trial.expect_live(parent)
+    with running_trunk(trial) as (parent, subport):
         trial.rest()  # Later servers bind the subports when the parent becomes ACTIVE.
         target = trial.cloud.paper_host(trial.host)
         trial.update(subport, **{"binding:host_id": target})
