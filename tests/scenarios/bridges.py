@@ -4,14 +4,18 @@ import contextlib
 
 from tests.scenarios.registry import scenario
 
+UNBOUND = {"binding:host_id": "", "device_owner": ""}
+
+
+def tag(port, vlan):
+    return {"port_id": port.id, "segmentation_type": "vlan", "segmentation_id": vlan}
+
 
 @contextlib.contextmanager
 def trunk(trial):
     """A trunk's parent and subport, bound here. The parent has no row or device yet."""
-    unbound = {"binding:host_id": "", "device_owner": ""}
-    parent, subport = trial.guest(**unbound), trial.guest(alone=True, **unbound)
-    tag = {"port_id": subport.id, "segmentation_type": "vlan", "segmentation_id": 7}
-    trial.api.create("trunks", "trunk", port_id=parent.id, sub_ports=[tag])
+    parent, subport = trial.guest(**UNBOUND), trial.guest(alone=True, **UNBOUND)
+    trial.api.create("trunks", "trunk", port_id=parent.id, sub_ports=[tag(subport, 7)])
     port = trial.api.update_port(
         parent.id, device_owner="compute:nova", **{"binding:host_id": trial.host.name}
     )
@@ -37,6 +41,16 @@ def running_trunk(trial):
         start(trial, parent, subport)
         trial.expect_live(parent)
         yield parent, subport
+
+
+def add_subports(trial, parent, count):
+    (found,) = trial.api.get(f"trunks?port_id={parent.id}")
+    ports = [trial.guest(**UNBOUND) for _ in range(count)]
+    tags = [tag(port, vlan) for vlan, port in enumerate(ports, start=100)]
+    trial.api.call("PUT", f"trunks/{found['id']}/add_subports", {"sub_ports": tags})
+    for port in ports:
+        trial.expect_status(port, "ACTIVE", timeout=60)
+    return ports
 
 
 def unplug_with_its_bridge(trial, parent):
@@ -113,9 +127,11 @@ def trunk_bridge_replaced(trial):
 
 @scenario(hybrid=False, config={"ovs_fix": {"sync_interval": 2}})
 def trunk_after_an_aborted_migration(trial):
-    """a trunk stays here, but the migration's target has bound its subport"""
+    """a trunk stays here, but the migration's target has bound one of two subports"""
     with running_trunk(trial) as (parent, subport):
+        (other,) = add_subports(trial, parent, 1)
         trial.rest()  # Later servers bind the subports when the parent becomes ACTIVE.
+        before = trial.api.get(f"ports/{other.id}")
         target = trial.cloud.paper_host(trial.host)
         trial.update(subport, **{"binding:host_id": target})
 
@@ -126,6 +142,9 @@ def trunk_after_an_aborted_migration(trial):
         trial.expect(is_back, "the subport stays bound to the target", timeout=30)
         trial.expect_status(subport, "ACTIVE")
         trial.expect_live(parent)
+        trial.rest()
+        after = trial.api.get(f"ports/{other.id}")
+        trial.expect(lambda: after == before, "the other was bound again", timeout=0)
 
 
 @scenario(hybrid=False, spoils=True)

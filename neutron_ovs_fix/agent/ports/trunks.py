@@ -37,9 +37,9 @@ class Trunks:
         self._interval = interval
         self._trunks: dict[str, _Trunk] = {}
 
-    def announce_again(self, only: str | None = None) -> None:
-        for name, trunk in self._trunks.items():
-            if trunk.parent_gone_since is None and only in (None, name):
+    def announce_again(self) -> None:
+        for trunk in self._trunks.values():
+            if trunk.parent_gone_since is None:
                 trunk.announced = None
 
     def observe(self, bridges: Mapping[str, TrunkBridge], now: float) -> TrunkChanges:

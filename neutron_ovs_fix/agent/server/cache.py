@@ -118,6 +118,9 @@ class Cache:
     def is_bound_here(self, port_id: str) -> bool:
         return bool(getattr(self.active_binding(port_id), "host", None) == self._host)
 
+    def stays_here(self, port_id: str) -> bool:
+        return self.is_bound_here(port_id) and not is_migrating(self.port(port_id))
+
     def is_guest(self, port_id: str) -> bool:
         """A guest's port is in use on one host alone. A router's may be on many."""
         owner = getattr(self.port(port_id), "device_owner", None)

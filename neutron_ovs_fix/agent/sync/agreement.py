@@ -19,7 +19,7 @@ from oslo_log import log as logging
 from neutron_ovs_fix.agent import jobs
 from neutron_ovs_fix.agent.neutron.process import Broker
 from neutron_ovs_fix.agent.ports.pacer import Budget
-from neutron_ovs_fix.agent.sync import entries, hosts, members, resources
+from neutron_ovs_fix.agent.sync import entries, hosts, members, resources, trunks
 from neutron_ovs_fix.agent.sync.pruning import Pruner
 from neutron_ovs_fix.agent.sync.survey import Check, Difference, Memory, Survey
 from neutron_ovs_fix.agent.sync.watermark import Watermark
@@ -48,7 +48,7 @@ class Agreement:
             resources.ports,
             members.members,
             resources.networks,
-            resources.trunks,
+            trunks.subports,
             resources.extensions,
             resources.neighbours,
             functools.partial(entries.entries, book),

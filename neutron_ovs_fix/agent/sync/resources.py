@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import collections
 import datetime
-import functools
-import json
 
-from neutron_ovs_fix.agent.server.cache import Cache, is_migrating
 from neutron_ovs_fix.agent.sync.survey import Check, Difference, Survey, changed
 
 #: A network on which more ports than this are known to have changed is busy.
@@ -81,49 +78,6 @@ def networks(survey: Survey) -> Check:
     yield None
     for kind, objects in found.items():
         yield from survey.apply(kind, objects)
-
-
-def trunks(survey: Survey) -> Check:
-    """Neutron's driver compares a trunk with the server when it hears of its bridge."""
-    parts, cache = survey.parts, survey.cache
-
-    def wired() -> dict[str, tuple[str, dict[str, object]]]:
-        """By the parent's id: the bridge, and each subport's VLAN."""
-        found = {}
-        for name, bridge in parts.replica.last.trunks.items():
-            if bridge.parent and "subport_ids" in bridge.external_ids:
-                ids = json.loads(bridge.external_ids["subport_ids"])
-                names = {f"spt-{id_}"[:15]: id_ for id_ in ids}
-                rows = parts.replica.read_ports(names, ["name", "tag"])
-                vlans = {names[row["name"]]: row["tag"] for row in rows}
-                found[bridge.parent.port_id] = name, vlans
-        return found
-
-    before = wired()
-    found = cache.pull("Trunk", port_id=before.keys())
-    yield None
-    after, last, survey.memory.trunks = wired(), survey.memory.trunks, {}
-    for trunk in found.values():
-        name, vlans = before[trunk.port_id]
-        listed = {port.port_id: port.segmentation_id for port in trunk.sub_ports}
-        # A migration binds the subports to its target, and an abort leaves them there.
-        has_strayed = not all(map(cache.is_bound_here, filter(cache.port, vlans)))
-        # The driver never tries again, and leaves the trunk in BUILD or ERROR.
-        has_failed = trunk.id in last and trunk.status != "ACTIVE"
-        if vlans != listed and after.get(trunk.port_id) == (name, vlans):
-            survey.on_loop(functools.partial(parts.trunks.announce_again, name))
-            survey.memory.trunks[trunk.id] = listed
-            if last.get(trunk.id) != listed:  # Or else the driver cannot wire it.
-                yield Difference(
-                    "lost_trunk_update", f"trunk {trunk.id}", trunk.port_id
-                )
-        elif (has_strayed or has_failed) and _stays(cache, trunk.port_id):
-            survey.on_loop(functools.partial(parts.trunks.announce_again, name))
-            survey.memory.trunks[trunk.id] = None
-
-
-def _stays(cache: Cache, port_id: str) -> bool:
-    return cache.is_bound_here(port_id) and not is_migrating(cache.port(port_id))
 
 
 def extensions(survey: Survey) -> Check:

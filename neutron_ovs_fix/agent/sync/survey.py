@@ -65,7 +65,7 @@ class Memory:
     comparisons: int = 0
     #: For each busy network that has been passed over, the time to ask from.
     behind: dict[str, Any] = dataclasses.field(default_factory=dict)
-    #: Each trunk that was wired again last time, and its subports if they differed.
+    #: By a trunk's parent, the subports that differed, and those to be bound.
     trunks: dict[str, Any] = dataclasses.field(default_factory=dict)
     #: The hosts whose endpoints need not be asked for, and the tunnels that cannot be
     #: those of any other new host.

@@ -148,8 +148,7 @@ class Entries:
                     self._withdraw(mapping, network)
             entries = network.entries.copy()
             named = (own[mac] for mac in own.keys() & entries.keys())
-            here = filter(cache.is_bound_here, named)
-            guests = tuple(id_ for id_ in here if not is_migrating(cache.port(id_)))
+            guests = tuple(filter(cache.stays_here, named))
             suspects = frozenset([*guests, *self._idle(mapping, entries)])
             if suspects == network.suspects != network.asked_about:
                 network.asked_about = suspects
