@@ -2,11 +2,13 @@
 
 An agent reacts to OVSDB, so it is always a little late. Three steps open a row before
 it can react. Each excuses only the packets that it explains, and only until the agent
-has had time to look: for as long as it is stopped, or for a few of its iterations.
+has had time to look: for as long as it is stopped or has no OVSDB, or for a few of its
+iterations.
 """
 
 import dataclasses
 import math
+import re
 import time
 
 from tests.churn.model import DISABLED, OTHER_NETWORK
@@ -25,6 +27,7 @@ USED_OFPORT = "used ofport"
 ITERATIONS_TO_NOTICE = 3
 #: A packet that was sent this many seconds before a step may be switched after it.
 IN_FLIGHT = 1
+_STARTED = re.compile(r"iteration:\d+ started")
 
 
 @dataclasses.dataclass
@@ -53,6 +56,8 @@ class Exposure:
         self._agent = agent
         self._read_up_to = agent.mark()
         self._iterations = 0
+        #: Whether OVSDB is there, and has been since the iteration began.
+        self._has_ovsdb = self._can_look = True
         self._windows = []
         self._parking_noticed_at = {}
 
@@ -61,7 +66,15 @@ class Exposure:
             log.seek(self._read_up_to)
             lines, newline, _unfinished = log.read().rpartition(b"\n")
         self._read_up_to += len(lines + newline)
-        self._iterations += len(COMPLETED.findall(lines.decode(errors="replace")))
+        for line in lines.decode(errors="replace").splitlines():
+            if "ovsdb-client" in line and "receive failed" in line:
+                self._has_ovsdb = self._can_look = False
+            elif '"initial"' in line:
+                self._has_ovsdb = True
+            elif _STARTED.search(line):
+                self._can_look = self._has_ovsdb
+            elif self._can_look and COMPLETED.search(line):
+                self._iterations += 1
         return self._iterations
 
     def opening(self, port, kind):
