@@ -7,6 +7,7 @@ import uuid
 from tests.sandbox import lossy
 from tests.sandbox.frames import arrives, dscp_on_arrival, is_resolved
 from tests.sandbox.processes import wait_for
+from tests.sandbox.trunks import UNBOUND, boot_trunk, tag
 
 L2POP = {"l2_population": True, "arp_responder": True}
 #: The reasons of the repairs that the changes must be counted as.
@@ -57,25 +58,9 @@ class Stage:
         return policy, f"{rules}/{self.api.get(rules)[0]['id']}"
 
     def trunk(self, with_subport):
-        unbound = {"binding:host_id": "", "device_owner": ""}
-        parent = self.near.guest(self.api.network(), **unbound)
-        subport = self.near.guest(self.network, **unbound)
-        tags = [
-            {"port_id": subport.id, "segmentation_type": "vlan", "segmentation_id": 7}
-        ]
-        trunk = self.api.create(
-            "trunks", "trunk", port_id=parent.id, sub_ports=tags * with_subport
-        )
-        port = self.api.update_port(
-            parent.id,
-            device_owner="compute:nova",
-            **{"binding:host_id": self.near.name},
-        )
-        parent.bridge = port["binding:vif_details"]["bridge_name"]
-        parent.add_device()
-        self.near.switch.add_bridge(parent.bridge, *parent.row())
-        path = f"trunks/{trunk['id']}"
-        wait_for(lambda: self.api.get(path)["status"] == "ACTIVE", "the trunk")
+        subport = self.near.guest(self.network, **UNBOUND)
+        tags = [tag(subport, 7)]
+        parent, path = boot_trunk(self.near, tags * with_subport)
         verb = "remove" if with_subport else "add"
         return (
             lambda: self.api.call(

@@ -2,13 +2,8 @@
 
 import contextlib
 
+from tests.sandbox.trunks import UNBOUND, tag
 from tests.scenarios.registry import scenario
-
-UNBOUND = {"binding:host_id": "", "device_owner": ""}
-
-
-def tag(port, vlan):
-    return {"port_id": port.id, "segmentation_type": "vlan", "segmentation_id": vlan}
 
 
 @contextlib.contextmanager

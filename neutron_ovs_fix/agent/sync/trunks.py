@@ -12,6 +12,7 @@ from typing import Any
 from neutron.api.rpc.callbacks import events
 from neutron.api.rpc.callbacks.consumer import registry
 from neutron.objects.trunk import SubPort
+from neutron.services.trunk.rpc.agent import TrunkStub
 from oslo_concurrency import lockutils
 from oslo_log import log as logging
 
@@ -37,8 +38,7 @@ def subports(survey: Survey) -> Check:
     after = _wired(parts)
     for trunk in (each for each in found.values() if each.port_id in after):
         parent = trunk.port_id
-        listed = {port.port_id: port.segmentation_id for port in trunk.sub_ports}
-        old, new = before[parent], after[parent]
+        listed, old, new = _listed(trunk), before[parent], after[parent]
         settled = (id_ for id_ in {*old, *listed} if old.get(id_) == new.get(id_))
         differ = {id_ for id_ in settled if listed.get(id_) != old.get(id_)}
         differed, unfinished = memory.get(parent, (set(), set()))
@@ -53,8 +53,15 @@ def subports(survey: Survey) -> Check:
         if ids := lost | again if cache.stays_here(parent) else lost:
             job = functools.partial(_update, parts, parent, ids)
             parts.jobs.add(_JOB.format(parent), job)
+        elif unfinished and trunk.status != "ACTIVE" and not differ:
+            job = functools.partial(_report_active, parts, parent, trunk.status)
+            parts.jobs.add(_JOB.format(parent), job)
         if lost - differed:  # Or else the driver had the push, and has failed.
             yield Difference("lost_trunk_update", f"trunk {trunk.id}", parent)
+
+
+def _listed(trunk: Any) -> dict[str, int]:
+    return {port.port_id: port.segmentation_id for port in trunk.sub_ports}
 
 
 def _wired(parts: Parts) -> dict[str, dict[str, Any]]:
@@ -105,7 +112,7 @@ def _update(parts: Parts, parent: str, ids: set[str]) -> None:
 def _push(parts: Parts, trunk: Any, wired: set[str], batch: list[str]) -> None:
     """All removals come first, since an addition may take the VLAN of one."""
     push = functools.partial(registry.push, parts.agent.context, SubPort.obj_name())
-    left = wired - {port.port_id for port in trunk.sub_ports}
+    left = wired - _listed(trunk).keys()
     if gone := [SubPort(trunk_id=trunk.id, port_id=id_) for id_ in left]:
         push(gone, events.DELETED)
     # One that cannot be bound would put the trunk in ERROR, which bars new ones.
@@ -113,6 +120,22 @@ def _push(parts: Parts, trunk: Any, wired: set[str], batch: list[str]) -> None:
         batch = [id_ for id_ in batch if _may_bind(parts.cache, id_)]
     if listed := [port for port in trunk.sub_ports if port.port_id in batch]:
         push(listed, events.CREATED)
+
+
+def _report_active(parts: Parts, parent: str, status: str) -> None:
+    """The subports that were being repaired have been removed.
+
+    Either the driver's report of that is lost, or a failed binding has come after it.
+    """
+    cache = parts.cache
+    for trunk in cache.pull("Trunk", port_id=[parent]).values():
+        if (
+            trunk.status == status
+            and _listed(trunk) == _wired(parts).get(parent)
+            and all(_may_bind(cache, id_) for id_ in _listed(trunk))
+            and cache.stays_here(parent)
+        ):
+            TrunkStub().update_trunk_status(parts.agent.context, trunk.id, "ACTIVE")
 
 
 def _may_bind(cache: Cache, port_id: str) -> bool:

@@ -70,6 +70,12 @@ class Cloud:
         if self.error:
             raise self.error
 
+    def update_trunk_status(self, _context, trunk_id, status):
+        assert trunk_id == TRUNK
+        if self.error:
+            raise self.error
+        self.status = status
+
     def compare(self, meanwhile=lambda: None, finish=True):
         parts = Fake(replica=self, cache=self, jobs=self.jobs, agent=Fake(context=None))
         survey = Fake(parts=parts, cache=self, memory=self.memory, local={PARENT})
@@ -87,6 +93,7 @@ def cloud(monkeypatch):
     cloud = Cloud()
     monkeypatch.setattr(jobs, "start", lambda work, _wait: cloud.threads.append(work))
     monkeypatch.setattr(trunks.registry, "push", cloud.push)
+    monkeypatch.setattr(trunks, "TrunkStub", lambda: cloud)
     assert cloud.compare() == []
     return cloud
 
@@ -170,6 +177,48 @@ def test_such_a_subport_does_not_put_a_trunk_back_in_error(cloud):
     assert cloud.compare(lambda: setattr(cloud, "status", "ACTIVE")) == []
 
 
+@pytest.mark.parametrize("status", ["DOWN", "ERROR"])
+def test_a_trunk_is_active_again_once_such_a_subport_is_removed(cloud, status):
+    cloud.listed[NEW], cloud.status, cloud.error = 8, "ERROR", TimeoutError()
+    assert cloud.compare() == cloud.compare() == [("created", {NEW})]
+    del cloud.listed[NEW]
+    cloud.status = status
+    assert cloud.compare() == []
+    cloud.error, cloud.jobs.clock = None, lambda: 60
+    cloud.jobs.poll()
+    cloud.threads.pop()()
+    assert cloud.status == "ACTIVE"
+
+
+@pytest.mark.parametrize(
+    ("before", "meanwhile"),
+    [
+        ({"listed": {STAYS: 6, NEW: 8}, "status": "BUILD"}, {}),
+        ({"unbindable": {STAYS}, "status": "ERROR"}, {}),
+        ({"elsewhere": {PARENT}}, {}),
+        ({}, {"listed": {STAYS: 6, NEW: 8}}),
+        ({}, {"status": "ERROR"}),
+        ({}, {"cut": {PARENT}}),
+    ],
+)
+def test_a_trunk_that_is_not_whole_is_not_reported_active(cloud, before, meanwhile):
+    del cloud.listed[SUB]
+    cloud.compare()
+    del cloud.wired[SUB]
+    vars(cloud).update({"status": "DOWN", **before})
+    cloud.compare(finish=False)
+    vars(cloud).update(meanwhile)
+    for work in cloud.threads:
+        work()
+    assert cloud.status != "ACTIVE"
+
+
+def test_a_status_that_no_repair_has_caused_is_left_alone(cloud):
+    cloud.status = "DEGRADED"
+    cloud.compare()
+    assert cloud.status == "DEGRADED"
+
+
 def test_a_subport_that_only_another_host_could_not_bind_is_bound_here(cloud):
     cloud.elsewhere = cloud.unbindable = {SUB}
     assert cloud.compare() == [("created", {SUB})]
@@ -223,6 +272,7 @@ def test_a_trunk_that_is_down_because_its_parent_was_unbound_stays_so(cloud):
     assert cloud.compare() == [("created", {SUB})]
     cloud.elsewhere, cloud.status = {PARENT}, "DOWN"
     assert cloud.compare() == []
+    assert cloud.status == "DOWN"
 
 
 @pytest.mark.parametrize("status", ["BUILD", "ERROR"])
