@@ -166,9 +166,10 @@ class Life(contextlib.ExitStack):
         print(f"{name} ({took:.0f} s): {outcome}; Nova got {self.events[name]}")
         for flow in (outcome.flows_left + outcome.flows_lost)[:40]:
             print(f"    {flow}")
-        for sent_at in sorted(lost):
-            ago = timedelta(seconds=time.monotonic() - sent_at)
-            print(f"    no answer to the ping of {datetime.now() - ago}")
+        for kind, pair in self._bystanders.items() if lost else ():
+            for sent_at in sorted(at for at in set(pair.overtaken) if at > began):
+                ago = timedelta(seconds=time.monotonic() - sent_at)
+                print(f"    no answer to the {kind} ping of {datetime.now() - ago}")
 
     def assert_all_right(self):
         assert {name: o.faults for name, o in self.outcomes.items() if o.faults} == {}
