@@ -5,7 +5,7 @@ tests/functional/agent/test_learnt_macs.py shows that it does, and why it must.
 
 import pytest
 
-from tests.unit.agent.steps import running, update
+from tests.unit.agent.steps import assert_sound, running, update
 
 KEY = "qinq-ethtype"
 
@@ -63,3 +63,15 @@ def test_it_waits_until_ovsdb_is_back(host, removals):
     host.ovsdb.connected = True
     host.settle()
     assert len(removals) == 2
+
+
+def test_a_key_that_an_outage_has_left_goes_when_the_row_opens(host):
+    row = running(host, 5)
+    update(host, row, admin_state_up=False)
+    host.settle()
+    config = {**row.column("other_config"), KEY: "802.1q"}
+    host.ovsdb.update_port(row, other_config=config)
+    update(host, row, admin_state_up=True)
+    host.settle()
+    assert_sound(host)
+    assert KEY not in row.column("other_config")
