@@ -140,7 +140,8 @@ def open_rows(
             yield bridge.ovsdb.db_set("Port", name, ("tag", vlans[name]))
             yield bridge.ovsdb.db_clear("Port", name, "vlan_mode")
             yield bridge.ovsdb.db_clear("Port", name, "trunks")
-        # A failure between the two steps of unlearning leaves this key.
+        # A failure between the two steps of unlearning leaves this key. Its removal
+        # comes last, because a later db_set of the column would discard it.
         if name in vlans and _UNLEARN.items() <= port["other_config"].items():
             yield bridge.ovsdb.db_remove("Port", name, "other_config", *_UNLEARN)
 
