@@ -1,6 +1,7 @@
 """Run Neutron's own functional tests, and its fullstack restart test, on our classes.
 
-Exits 1 if a test fails, is skipped, or has not built our classes.
+Exits 1 if a test fails, is skipped or has not built our classes, or if our loop has
+caught an error.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import collections
 import fnmatch
 import inspect
 import json
+import logging
 import os
 import signal
 import sys
@@ -28,9 +30,6 @@ OUTCOME = STATE / "outcome.json"
 DIFFERENCES = {
     # We do not report DOWN for a port that the server has deleted.
     "test_no_stale_flows_after_port_delete": "ports_state(self.ports, up=False)",
-    # After a restart of the switch we replay the flows, and do not report the ports
-    # up again. The scenarios that restart a real switch judge that by packets.
-    "test_reprocess_port_when_ovs_restarts": "ports_state(self.ports, up=True)",
 }
 
 
@@ -52,7 +51,18 @@ def judge(test, agent):
 
         built = ours.use_in(test)
     result = unittest.TestResult()
+    errors = []
+
+    def note_error(record):
+        if record.exc_info:
+            errors.append(record.exc_info[1])
+        return True
+
+    loop = logging.getLogger("neutron_ovs_fix.agent.iteration.loop")
+    loop.addFilter(note_error)
     test.run(result)
+    if errors:
+        return "failed", f"our loop went on after {errors[0]!r}"
     difference = agent == "fix" and place_of_difference(test)
     for _test, details in result.errors + result.failures:
         return "differs" if difference and difference in details else "failed", details

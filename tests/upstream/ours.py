@@ -130,6 +130,9 @@ class _WithItsMock:
         return getattr(self._agent, name)
 
     def __setattr__(self, name, value):
+        if name == "sg_agent":  # A mock, which has no port to refilter.
+            value.devices_to_refilter = set()
+            value.firewall_refresh_needed.return_value = False
         setattr(self._agent, name, value)
 
     def port_delete(self, context, port_id):
