@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.churn.findings import Finding, clock
 from tests.churn.model import PARKED
-from tests.sandbox.processes import run
+from tests.sandbox.processes import log_dir, run
 
 #: Before Linux 6.15 the probes cannot stop TCP from doubling its wait at each loss.
 BACKS_OFF = not Path("/proc/sys/net/ipv4/tcp_rto_max_ms").exists()
@@ -13,6 +13,29 @@ LONGEST_BACKOFF = 120
 #: A server without a device tries to send once a second, and its kernel closes the
 #: socket after this many tries. The default is 15, and this is the most.
 MOST_TRIES = 255
+
+
+def _save_evidence(server, client):
+    """Why a dial has failed shows only in state that soon expires."""
+    switch = client.host.switch
+    sections = [
+        switch.run("ovs-appctl", *command)
+        for command in (
+            ("dpctl/dump-flows", "-m"),
+            ("dpctl/dump-conntrack", "-s"),
+            ("dpif/show",),
+            ("fdb/show", "br-int"),
+        )
+    ]
+    sections.append("\n".join(sorted(switch.flows())))
+    for guest in (server, client):
+        inside = ("ip", "netns", "exec", guest.namespace)
+        sections.append(f"{guest} {guest.mac}")
+        sections += [run(*inside, *c) for c in (("ip", "neigh"), ("ss", "-tano"))]
+        sections.append(run(*inside, "nstat", "--ignore", "--noupdate"))
+    log = log_dir() / f"dial-{client.name}-{time.monotonic():.0f}.log"
+    log.write_text("\n\n".join(sections))
+    return log
 
 
 class Connections:
@@ -36,7 +59,9 @@ class Connections:
             try:
                 stream = self._probes.stream(server.guest, client.guest)
             except OSError as error:
-                yield Finding("dark", str(client), f"cannot dial {server}: {error}")
+                log = _save_evidence(server.guest, client.guest)
+                detail = f"cannot dial {server}: {error}, see {log}"
+                yield Finding("dark", str(client), detail)
             else:
                 self._streams[server, client] = stream
 
