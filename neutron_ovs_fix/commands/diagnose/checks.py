@@ -10,6 +10,7 @@ from neutron_ovs_fix.commands.audit.faults import bindings, findings, firewalls,
 from neutron_ovs_fix.commands.audit.faults.problems import (
     RESTART,
     REWIRE,
+    REWIRE_ENABLED,
     NotChecked,
     Problem,
 )
@@ -128,7 +129,7 @@ class Checks:
             )
         # A new port stays DOWN until the DHCP agent, too, has reported it ready.
         cure = "unless a later check fails, see that its network's DHCP agent is alive"
-        cure += f"; otherwise {REWIRE}"
+        cure += f"; otherwise {REWIRE_ENABLED}"
         return Conclusion(Result.SYMPTOM, detail, cure)
 
     def _why_no_port(self) -> str:
@@ -233,7 +234,7 @@ class Checks:
             return _failed(
                 f"{outcome.detail} No agent has ever wired it.",
                 "see that the agent runs and that the port is enabled and bound here,"
-                f" then {REWIRE}",
+                f" then {REWIRE_ENABLED}",
             )
         return _of(outcome) if outcome else _ok(f"It is on local VLAN {row.place.tag}.")
 

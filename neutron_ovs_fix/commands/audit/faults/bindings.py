@@ -97,6 +97,11 @@ def of_settings(row: Interface, wiring: Wiring, answer: Answer) -> Problem | Non
         if row.is_quarantined or is_meant_to_be_closed(port, answer):
             return None
         return health.on_the_dead_vlan(row)._replace(cure=RESTART)
+    if not port.enabled and row.place.tag == 0:
+        # Stock's port_dead() passes over a row without a tag, also after a restart.
+        detail = "has no tag, so it is on every local VLAN, but its port is disabled."
+        cure = "stop its guest, or swap the agent"
+        return of_row(row, "wrong_tag", Severity.CRITICAL, detail, cure)
     if not port.enabled and row.place.tag and not steps & step.DROPPED:
         detail = "passes traffic, although its port is disabled."
         return of_row(row, "wrong_tag", Severity.CRITICAL, detail, RESTART)

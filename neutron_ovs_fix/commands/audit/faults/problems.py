@@ -9,7 +9,9 @@ from neutron_ovs_fix.commands.audit.model.snapshot import Interface
 
 RESTART = "restart the agent"
 #: Either agent wires a port anew when the server tells it of a change.
-REWIRE = "disable and enable the port, or restart the agent"
+REWIRE_ENABLED = f"disable and enable the port, or {RESTART}"
+#: Enabling would open a guest that has been cut off on purpose.
+REWIRE = f"unless its port is disabled: {REWIRE_ENABLED}"
 
 Evidence = FrozenSet[Hashable]
 

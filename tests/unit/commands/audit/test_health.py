@@ -114,6 +114,16 @@ def test_a_closed_row_counts_if_it_was_never_wired_or_the_cloud_says_so(host):
     assert only(host) == expected
 
 
+def test_no_cure_enables_a_port_that_may_have_been_disabled_on_purpose(host):
+    guest = change_row(host, filtered_guest(host), {"tag": 0})
+    (finding,) = audited(host)
+    assert finding.cure.startswith("unless its port is disabled: ")
+    (finding,) = audited(host, answer_for(host, guest, enabled=False))
+    assert finding.severity is Severity.CRITICAL
+    assert "its port is disabled" in finding.detail
+    assert finding.cure == "stop its guest, or swap the agent"
+
+
 def test_a_row_without_a_device_or_ids(host):
     row = filtered_guest(host)._replace(name="qvo0", ofport=-1, port_id=None, mac=None)
     host.interfaces.append(row)
