@@ -36,6 +36,10 @@ Two guests are {0} and {1}. Try:
   neutron-ovs-fix trace {0} {1} --port 443 --os-cloud admin
   ovs-ofctl -O OpenFlow13 dump-flows br-int
   curl -s {url}ports
+The package is installed already. No service manager runs here, so to rehearse the way
+back and a swap, kill the agent and start either program by hand:
+  kill -9 {pid}
+  ip netns exec {host} neutron-openvswitch-agent --config-file {config} &> ~/log &
 """
 CLOUDS = {"clouds": {"admin": {"auth_type": "none", "auth": {"endpoint": Api.URL}}}}
 
@@ -103,7 +107,8 @@ def explore(host):
         port["fixed_ips"][0]["ip_address"]
         for port in host.api.get("ports?status=ACTIVE")
     )
-    print(EXPLORE.format(*addresses, url=Api.URL), flush=True)
+    agent = {"pid": host.agent.process.pid, "host": host.name, "config": host.config}
+    print(EXPLORE.format(*addresses, url=Api.URL, **agent), flush=True)
     settings = {
         **host.switch.env,
         "HOME": home,
