@@ -37,9 +37,11 @@ Two guests are {0} and {1}. Try:
   ovs-ofctl -O OpenFlow13 dump-flows br-int
   curl -s {url}ports
 The package is installed already. No service manager runs here, so to rehearse the way
-back and a swap, kill the agent and start either program by hand:
+back and then a swap, kill each agent and start the other by hand:
   kill -9 {pid}
-  ip netns exec {host} neutron-openvswitch-agent --config-file {config} &> ~/log &
+  {inside} neutron-openvswitch-agent --config-file {config} &> ~/log &
+  kill -9 $!
+  {inside} neutron-openvswitch-agent-fix --config-file {config} &> ~/log &
 """
 CLOUDS = {"clouds": {"admin": {"auth_type": "none", "auth": {"endpoint": Api.URL}}}}
 
@@ -107,7 +109,8 @@ def explore(host):
         port["fixed_ips"][0]["ip_address"]
         for port in host.api.get("ports?status=ACTIVE")
     )
-    agent = {"pid": host.agent.process.pid, "host": host.name, "config": host.config}
+    inside = f"ip netns exec {host.name}"
+    agent = {"pid": host.agent.process.pid, "inside": inside, "config": host.config}
     print(EXPLORE.format(*addresses, url=Api.URL, **agent), flush=True)
     settings = {
         **host.switch.env,

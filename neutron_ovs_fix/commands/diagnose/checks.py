@@ -117,6 +117,11 @@ class Checks:
         if not (port and answer):
             return _skipped(self._why_no_port())
         if not port.enabled:
+            for row in self._target.rows:
+                is_open = row.is_open and row.name in answer.of_rows
+                leak = is_open and bindings.of_settings(row, self._wiring, answer)
+                if leak:
+                    return _of(leak)
             cure = f"openstack port set --enable {port.id}"
             return _failed(f"Port {port.id} is disabled.", cure)
         detail = f"Port {port.id} is {port.status}."
@@ -233,8 +238,7 @@ class Checks:
         if isinstance(outcome, Problem) and row.was_never_wired:
             return _failed(
                 f"{outcome.detail} No agent has ever wired it.",
-                "see that the agent runs and that the port is enabled and bound here,"
-                f" then {REWIRE_ENABLED}",
+                f"see that the agent runs and that the port is bound here; {REWIRE}",
             )
         return _of(outcome) if outcome else _ok(f"It is on local VLAN {row.place.tag}.")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Callable, Iterator, NamedTuple
 
-from neutron_ovs_fix.commands.audit.faults.problems import RESTART
+from neutron_ovs_fix.commands.audit.faults.problems import CLOSE, RESTART
 from neutron_ovs_fix.commands.audit.faults.survey import Survey
 from neutron_ovs_fix.commands.audit.firewall.pipeline import (
     EGRESS_RULES,
@@ -168,6 +168,8 @@ class Steps:
         cause = checks.cause(self._checks[_END_OF[direction]])
         if agrees is False:
             cure = cause.cure if cause else RESTART
+            if end.port and not end.port.enabled:
+                cure = CLOSE
             cure = f"unless the API has just been changed: {cure}"
         elif cause and not (passes or said.cure):
             detail, cure = f"{cause.detail} {detail}", cause.cure

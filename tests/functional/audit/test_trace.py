@@ -197,6 +197,21 @@ def test_it_names_a_quarantine(ours):
     assert (traced.status, "It is closed" in traced.stderr) == (2, True)
 
 
+def test_it_does_not_advise_to_enable_a_disabled_port_that_receives(cloud):
+    """Stock only keeps a disabled port from sending."""
+    stock = cloud.host().start("stock")
+    try:
+        network = stock.api.network()
+        a, b = stock.boot(network), stock.boot(network)
+        stock.api.update_port(b.id, admin_state_up=False)
+        b.wait_for_status("DOWN")
+        traced = trace(stock, a.id, b.id)
+    finally:
+        stock.stop()
+    assert results(traced)["ingress"] == "passed"
+    assert traced.rows["verdict"]["Cure"].endswith("closes the port, or detach it")
+
+
 def test_it_says_how_to_remove_somebody_s_own_flow(ours):
     network = ours.api.network()
     a, b = ours.boot(network), ours.boot(network)

@@ -8,6 +8,7 @@ from typing import Iterator
 
 from neutron_ovs_fix.commands.audit.faults import health
 from neutron_ovs_fix.commands.audit.faults.problems import (
+    CLOSE,
     RESTART,
     Problem,
     Severity,
@@ -100,8 +101,7 @@ def of_settings(row: Interface, wiring: Wiring, answer: Answer) -> Problem | Non
     if not port.enabled and row.place.tag == 0:
         # Stock's port_dead() passes over a row without a tag, also after a restart.
         detail = "has no tag, so it is on every local VLAN, but its port is disabled."
-        cure = "stop its guest, or swap the agent"
-        return of_row(row, "wrong_tag", Severity.CRITICAL, detail, cure)
+        return of_row(row, "wrong_tag", Severity.CRITICAL, detail, CLOSE)
     if not port.enabled and row.place.tag and not steps & step.DROPPED:
         detail = "passes traffic, although its port is disabled."
         return of_row(row, "wrong_tag", Severity.CRITICAL, detail, RESTART)

@@ -12,6 +12,8 @@ RESTART = "restart the agent"
 REWIRE_ENABLED = f"disable and enable the port, or {RESTART}"
 #: Enabling would open a guest that has been cut off on purpose.
 REWIRE = f"unless its port is disabled: {REWIRE_ENABLED}"
+#: For a disabled port that a restart of stock does not close.
+CLOSE = "run our agent, which closes the port, or detach it"
 
 Evidence = FrozenSet[Hashable]
 

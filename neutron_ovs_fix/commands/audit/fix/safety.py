@@ -6,6 +6,7 @@ import collections
 from typing import Collection, Iterable
 
 from neutron_ovs_fix.commands.audit.faults.judge import StaleFlow, waiting_for
+from neutron_ovs_fix.commands.audit.faults.problems import REWIRE
 from neutron_ovs_fix.commands.audit.faults.survey import Survey
 from neutron_ovs_fix.commands.audit.model.parser import PortRef
 from neutron_ovs_fix.commands.audit.model.snapshot import Interface
@@ -14,10 +15,7 @@ MAY_RETURN = (
     "their guest may return to a row that is still there. With --os-cloud, the rows of"
     " deleted ports go too"
 )
-ONLY_FILTER = (
-    "they are all the filter that a live port has. Disable and enable the port, or"
-    " restart the agent"
-)
+ONLY_FILTER = f"they are all the filter that a live port has; {REWIRE}"
 HELD = (
     "the running agent may still count on them for their VLAN's next port. They go when"
     " the agent restarts, and all but a remote group's when the departed port is"

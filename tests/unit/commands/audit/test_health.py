@@ -121,7 +121,7 @@ def test_no_cure_enables_a_port_that_may_have_been_disabled_on_purpose(host):
     (finding,) = audited(host, answer_for(host, guest, enabled=False))
     assert finding.severity is Severity.CRITICAL
     assert "its port is disabled" in finding.detail
-    assert finding.cure == "stop its guest, or swap the agent"
+    assert finding.cure == "run our agent, which closes the port, or detach it"
 
 
 def test_a_row_without_a_device_or_ids(host):

@@ -133,6 +133,17 @@ def test_the_first_of_several_faults_is_the_cause():
     assert cause_in(host, guest, answer_for(host, guest, enabled=False)) == "status"
 
 
+@pytest.mark.parametrize("place", [{}, {"tag": 0}])
+def test_a_disabled_port_that_is_open_is_to_be_closed_and_not_enabled(place):
+    host = read(HEALTHY[0])
+    guest = change_row(host, filtered_guest(host), place)
+    found = survey(host, answer_for(host, guest, enabled=False))
+    verdicts = checks.Checks(found, Query(guest.name).find(found, None)).run()
+    cause = checks.cause(verdicts)
+    assert "its port is disabled" in cause.detail
+    assert "enable" not in cause.cure
+
+
 def test_a_status_is_the_cause_only_if_nothing_explains_it():
     host = read(HEALTHY[0])
     guest = filtered_guest(host)
