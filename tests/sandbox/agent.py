@@ -72,6 +72,14 @@ class Agent(Daemon):
             **options,
         )
 
+    def wait_until_work_brings_the_sweep(self):
+        """Stock sweeps after an iteration with work, but not the one that finds ports.
+
+        On 29 that need not be its first, and so a change that comes sooner joins it.
+        """
+        if self.kind == "stock":
+            self.wait_for_line("ports processed")
+
     def settle(self, timeout=180, idle=2):
         """Wait for `idle` whole iterations in a row that find nothing to do."""
         since = self.mark()

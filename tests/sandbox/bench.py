@@ -45,10 +45,8 @@ class Bench:
 
     def swept(self):
         """Wait until a start's sweep, which may take a busy iteration, is over."""
-        agent = self.host.agent
-        self.host.api.update_port(self.witnesses[0].id, name=str(uuid.uuid4()))
-        agent.wait_for_line("Cleaning stale br-tun flows")
-        agent.settle()
+        self.host.wait_for_sweep(self.witnesses[0].id)
+        self.host.agent.settle()
 
     def run(self, scenario):
         trial = Trial(self)

@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import uuid
 
 from tests.sandbox.agent import COMPLETED, Agent
 from tests.sandbox.backends import MariaDB, RabbitMQ
@@ -153,6 +154,13 @@ class Host:
         self.agent.wait_for_line(COMPLETED)
         self.agent.wait_for(lambda: self.api.agent(self.name), "a state report")
         return self
+
+    def wait_for_sweep(self, *port_ids):
+        """Change these ports, so that stock too deletes the earlier run's flows."""
+        self.agent.wait_until_work_brings_the_sweep()
+        for port_id in port_ids:
+            self.api.update_port(port_id, description=str(uuid.uuid4()))
+        self.agent.wait_for_line("Cleaning stale br-tun flows")
 
     def stop(self):
         self.agent.stop(signal.SIGKILL)

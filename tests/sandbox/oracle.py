@@ -3,7 +3,6 @@
 import contextlib
 import re
 import signal
-import uuid
 
 from tests.sandbox import meaning
 from tests.sandbox.processes import wait_for
@@ -56,12 +55,8 @@ def differences_from_a_fresh_agent(host, kind=None):
     for bridge in _BRIDGES:
         host.switch.run("ovs-ofctl", "-O", "OpenFlow13", "del-flows", bridge)
     host.start(kind)
-    # Stock sweeps only at the end of an iteration that has work.
-    for port in host.api.get(
-        f"ports?binding:host_id={host.name}&status=ACTIVE&limit=1"
-    ):
-        host.api.update_port(port["id"], description=str(uuid.uuid4()))
-    host.agent.wait_for_line("Cleaning stale br-tun flows")
+    ports = host.api.get(f"ports?binding:host_id={host.name}&status=ACTIVE&limit=1")
+    host.wait_for_sweep(*(port["id"] for port in ports))
     # An agent that waits for the server's answers is at rest too.
     with contextlib.suppress(TimeoutError):
         wait_for(lambda: _without(host, parked) == before, "them", 45, 1)

@@ -2,7 +2,6 @@
 
 import re
 
-from tests.sandbox.agent import COMPLETED
 from tests.scenarios.registry import scenario
 from tests.scenarios.steps import expect_arrival, heard, unused_address
 
@@ -236,8 +235,8 @@ def restart_with_many_ports_on_another_host(trial):
 
     with trial.agent_stopped(ready=False, sweep=False):
         pass
-    trial.agent.wait_for(lambda: has_logged(COMPLETED), "the first iteration")
-    # Stock sweeps only at the end of an iteration that has work.
+    trial.agent.wait_for(lambda: has_logged("ports processed"), "the first ports")
+    # Stock sweeps only at the end of a later iteration that has work.
     trial.api.update_port(trial.witness.id, name="after the restart")
     trial.agent.wait_for(lambda: has_logged("Cleaning stale br-tun"), "the sweep")
     trial.expect(lambda: min(*counts, known()) == 200, "addresses were lost", 0)

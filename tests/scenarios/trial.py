@@ -218,7 +218,7 @@ class WatchedTrial(Trial):
 
     def expect_sweep(self, timeout=3 * PATIENCE):
         """The sweep waits for the server's answers, which a busy machine can delay."""
-        # Stock sweeps only at the end of an iteration that has work.
+        self.agent.wait_until_work_brings_the_sweep()
         self.update(self.witness)
         self.expect(
             lambda: "Cleaning stale br-tun flows" in self.agent.output(),

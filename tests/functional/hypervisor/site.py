@@ -2,7 +2,6 @@
 
 import configparser
 import signal
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.sandbox.cloud import Cloud
@@ -119,9 +118,7 @@ class Site:
 
     def wait_for_sweeps(self):
         for host, guest in zip(self.hosts, self.bystanders["vxlan"]):
-            # Stock sweeps only at the end of an iteration that has work.
-            self.api.update_port(guest.id, name=str(uuid.uuid4()))
-            host.agent.wait_for_line("Cleaning stale br-tun flows")
+            host.wait_for_sweep(guest.id)
         self.settle()
 
     def settle(self):

@@ -63,9 +63,7 @@ def restart_agents(site):
     for host, guest in zip(site.hosts, (site.far, site.near)):
         host.agent.stop(signal.SIGKILL)
         host.start()
-        # Stock sweeps only at the end of an iteration that has work.
-        site.api.update_port(guest.id, name=str(time.time()))
-        host.agent.wait_for_line("Cleaning stale br-tun flows")
+        host.wait_for_sweep(guest.id)
         host.agent.settle()
 
 
