@@ -47,10 +47,12 @@ class Heard:
     addresses: dict[str, str] = dataclasses.field(default_factory=dict)
     #: The tunnels that pushes have named since the server was asked.
     news: set[int] = dataclasses.field(default_factory=set)
-    #: The suspects of the last iteration, and those that the server was asked about.
+    #: The suspects of the last iteration, and whether to wait for no other answer.
     suspects: frozenset[Any] = frozenset()
-    asked_about: frozenset[Any] = frozenset()
+    is_asked: bool = False
     answer: list[Any] | None = None
+    #: The migrating ports in the last answer, which holds only until one has changed.
+    migrating: list[Any] = dataclasses.field(default_factory=list)
     #: The comparison with the server must list its ports. None before the first.
     must_list: bool | None = None
     #: The MACs whose ports have been ACTIVE since their entries were last removed.
@@ -150,12 +152,14 @@ class Entries:
             named = (own[mac] for mac in own.keys() & entries.keys())
             guests = tuple(filter(cache.stays_here, named))
             suspects = frozenset([*guests, *self._idle(mapping, entries)])
-            if suspects == network.suspects != network.asked_about:
-                network.asked_about = suspects
-                if suspects:
-                    job = functools.partial(_ask, cache, network_id, network, guests)
-                    self._jobs.add("list a network's ports", job, network_id)
-            network.suspects = suspects
+            is_outdated = any(_has_changed(cache, port) for port in network.migrating)
+            if suspects != network.suspects or is_outdated:
+                network.suspects, network.migrating = suspects, []
+                network.is_asked = False
+            elif suspects and not network.is_asked:
+                network.is_asked = True
+                job = functools.partial(_ask, cache, network_id, network, guests)
+                self._jobs.add("list a network's ports", job, network_id)
 
     def _idle(self, mapping: Any, entries: Mapping[Any, Entry]) -> set[int]:
         """The tunnels that get the network's broadcasts, and have none of its MACs."""
@@ -163,9 +167,10 @@ class Entries:
         return flooded - {entry.ofport for entry in entries.values()}
 
     def _withdraw(self, mapping: Any, network: Heard) -> None:
-        """An answer never undoes a newer push."""
+        """An answer never undoes a newer push, and what goes can come back at once."""
         ports, network.answer, news = network.answer or [], None, network.news.copy()
         agent, may_need_broadcasts = self._agent, not ports
+        network.migrating = list(filter(is_migrating, ports))
         for port in ports:
             mac = mac_text(port.mac_address)
             hosts = {b.host for b in port.bindings if b.status == "ACTIVE"}
@@ -174,18 +179,21 @@ class Entries:
             elif hosts != {agent.conf.host}:
                 is_unnamed = port.status == "ACTIVE" and mac not in network.entries
                 may_need_broadcasts |= is_unnamed
-            elif (entry := network.entries.get(mac)) and entry.ofport in news:
-                network.asked_about = frozenset()
-            elif entry:
-                self._remove(mapping, {mac}, {})
-        if not may_need_broadcasts:
-            idle = self._idle(mapping, network.entries)
-            if idle & news:
-                network.asked_about = frozenset()
+            elif entry := network.entries.get(mac):
+                network.is_asked = False
+                if entry.ofport not in news:
+                    self._remove(mapping, {mac}, {})
+        if not may_need_broadcasts and (idle := self._idle(mapping, network.entries)):
+            network.is_asked = False
             idle -= news
             tunnels.stop_flooding(agent, mapping, idle)
             for ofport in idle:
                 agent.cleanup_tunnel_port(agent.tun_br, ofport, mapping.network_type)
+
+
+def _has_changed(cache: Cache, port: Any) -> bool:
+    revision = getattr(cache.port(port.id), "revision_number", 0)
+    return cache.is_deleted(port.id) or revision > port.revision_number
 
 
 def _ask(cache: Cache, network_id: str, network: Heard, guests: Any) -> None:

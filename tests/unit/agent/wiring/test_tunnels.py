@@ -76,6 +76,46 @@ def test_the_entry_for_a_guest_that_is_leaving_stays(host, arrived):
     assert host.tables["br-tun"].has(dl_dst=port.mac)
 
 
+@pytest.mark.parametrize("with_mac", [False, True], ids=["broadcasts", "its MAC too"])
+def test_entries_that_are_named_again_as_soon_as_they_have_gone_go_again(
+    host, arrived, with_mac
+):
+    """Another network keeps the tunnel, so the entries come back just as they were."""
+    _row, port = arrived
+    host.new_port("blue", bindings=[Binding(ELSEWHERE)], device_owner=ROUTER)
+    tell(host, host.server.ports[id_of(running(host, 6, "blue"))], FLOODING)
+    table = host.tables["br-tun"]
+    before = dict(table.flows)
+    pairs = [FLOODING] + [[port.mac, port.address]] * with_mac
+    for _time in range(2):
+        tell(host, port, *pairs)
+        assert table.flows != before
+        for _iteration in range(10):
+            if table.flows != before:
+                host.iterate()
+        assert table.flows == before
+
+
+@pytest.mark.parametrize("end", ["it stays", "it is deleted"])
+def test_the_broadcasts_that_a_migration_has_kept_go_at_its_end(host, arrived, end):
+    _row, port = arrived
+    leaving = [Binding(HERE, profile={"migrating_to": ELSEWHERE})]
+    other = running(host, 6)
+    update(host, other, bindings=leaving)
+    tell(host, port, FLOODING)
+    calls = calls_of(host)
+    host.settle(10)
+    assert has_tunnel(host, SOURCE)
+    queries = [getattr(call, "filter_kwargs", {}) for call in calls]
+    assert sum(ROUTER in query.get("device_owner", ()) for query in queries) == 1
+    if end == "it stays":
+        update(host, other, bindings=[Binding(HERE)])
+    else:
+        host.server.delete_port(id_of(other))
+    host.settle(10)
+    assert not has_tunnel(host, SOURCE)
+
+
 def test_a_hosts_next_guest_brings_the_broadcasts_back(host, arrived):
     _row, port = arrived
     tell(host, port, ["fa:16:3e:99:00:01", "198.18.7.7"])
