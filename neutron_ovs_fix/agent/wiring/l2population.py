@@ -51,8 +51,8 @@ class Heard:
     suspects: frozenset[Any] = frozenset()
     is_asked: bool = False
     answer: list[Any] | None = None
-    #: The migrating ports in the last answer, which holds only until one has changed.
-    migrating: list[Any] = dataclasses.field(default_factory=list)
+    #: Ports of the last answer that have kept suspects. It holds until one changes.
+    watched: list[Any] = dataclasses.field(default_factory=list)
     #: The comparison with the server must list its ports. None before the first.
     must_list: bool | None = None
     #: The MACs whose ports have been ACTIVE since their entries were last removed.
@@ -152,9 +152,9 @@ class Entries:
             named = (own[mac] for mac in own.keys() & entries.keys())
             guests = tuple(filter(cache.stays_here, named))
             suspects = frozenset([*guests, *self._idle(mapping, entries)])
-            is_outdated = any(_has_changed(cache, port) for port in network.migrating)
+            is_outdated = any(_has_changed(cache, p, entries) for p in network.watched)
             if suspects != network.suspects or is_outdated:
-                network.suspects, network.migrating = suspects, []
+                network.suspects, network.watched = suspects, []
                 network.is_asked = False
             elif suspects and not network.is_asked:
                 network.is_asked = True
@@ -168,22 +168,25 @@ class Entries:
 
     def _withdraw(self, mapping: Any, network: Heard) -> None:
         """An answer never undoes a newer push, and what goes can come back at once."""
-        ports, network.answer, news = network.answer or [], None, network.news.copy()
-        agent, may_need_broadcasts = self._agent, not ports
-        network.migrating = list(filter(is_migrating, ports))
+        # The news first, since the next question drops the answer before the news.
+        news, ports, network.answer = network.news.copy(), network.answer or [], None
+        agent, may_need_broadcasts = self._agent, []
         for port in ports:
             mac = mac_text(port.mac_address)
             hosts = {b.host for b in port.bindings if b.status == "ACTIVE"}
             if port.device_owner in ON_MANY_HOSTS or is_migrating(port):
-                may_need_broadcasts = True
+                may_need_broadcasts.append(port)
             elif hosts != {agent.conf.host}:
-                is_unnamed = port.status == "ACTIVE" and mac not in network.entries
-                may_need_broadcasts |= is_unnamed
+                if port.status == "ACTIVE" and mac not in network.entries:
+                    may_need_broadcasts.append(port)
             elif entry := network.entries.get(mac):
                 network.is_asked = False
                 if entry.ofport not in news:
                     self._remove(mapping, {mac}, {})
-        if not may_need_broadcasts and (idle := self._idle(mapping, network.entries)):
+        # Any one of them keeps the broadcasts, but a migration keeps its own MAC too.
+        network.watched = [*may_need_broadcasts[:1], *filter(is_migrating, ports)]
+        idle = self._idle(mapping, network.entries)
+        if idle and ports and not may_need_broadcasts:
             network.is_asked = False
             idle -= news
             tunnels.stop_flooding(agent, mapping, idle)
@@ -191,14 +194,18 @@ class Entries:
                 agent.cleanup_tunnel_port(agent.tun_br, ofport, mapping.network_type)
 
 
-def _has_changed(cache: Cache, port: Any) -> bool:
+def _has_changed(cache: Cache, port: Any, entries: Mapping[str, Entry]) -> bool:
+    """A router's port changes with each of its hosts, which all would ask again."""
+    if cache.is_deleted(port.id) or port.device_owner in ON_MANY_HOSTS:
+        return cache.is_deleted(port.id)
+    is_named = mac_text(port.mac_address) in entries and not is_migrating(port)
     revision = getattr(cache.port(port.id), "revision_number", 0)
-    return cache.is_deleted(port.id) or revision > port.revision_number
+    return is_named or revision > port.revision_number
 
 
 def _ask(cache: Cache, network_id: str, network: Heard, guests: Any) -> None:
     """All of a large network's ports cost the server much, and routers settle it."""
-    network.news = set()
+    network.answer, network.news = None, set()
     ports = cache.pull("Port", network_id=[network_id], device_owner=ON_MANY_HOSTS)
     more = {"id": guests} if ports else {"network_id": [network_id]}
     network.answer = [*{**ports, **cache.pull("Port", **more)}.values()]

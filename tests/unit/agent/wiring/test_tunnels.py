@@ -1,8 +1,11 @@
 """Tunnels and l2population's entries go with their reason, and others' stay."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from neutron_ovs_fix.agent.agent import Agent
+from neutron_ovs_fix.agent.wiring.l2population import Heard, _ask
 from neutron_ovs_fix.commands.check.simulation.resources import Binding
 from neutron_ovs_fix.commands.check.simulation.rows import Row
 from neutron_ovs_fix.commands.check.simulation.server import REMOTE_ENDPOINT
@@ -114,6 +117,38 @@ def test_the_broadcasts_that_a_migration_has_kept_go_at_its_end(host, arrived, e
         host.server.delete_port(id_of(other))
     host.settle(10)
     assert not has_tunnel(host, SOURCE)
+
+
+@pytest.mark.parametrize("end", ["named", "deleted", "a deleted router"])
+def test_the_broadcasts_that_a_port_without_an_entry_has_kept_go_later(
+    host, arrived, end
+):
+    _row, port = arrived
+    fields = {"device_owner": ROUTER} if "router" in end else {"address": ""}
+    far = host.new_port(bindings=[Binding(ELSEWHERE)], status="ACTIVE", **fields)
+    # Or the tunnel's first MAC would be news enough.
+    tell(host, port, ["fa:16:3e:99:00:01", "198.18.7.7"], address=REMOTE_ENDPOINT)
+    tell(host, port, FLOODING)
+    host.settle(10)
+    assert has_tunnel(host, SOURCE)
+    if end == "named":
+        pair = [host.server.ports[far].mac, "198.18.7.8"]
+        tell(host, port, pair, address=REMOTE_ENDPOINT)
+    else:
+        host.server.delete_port(far)
+    host.settle(10)
+    assert not has_tunnel(host, SOURCE)
+
+
+def test_an_answer_is_dropped_with_the_news_that_it_must_not_undo():
+    network = Heard(answer=["from before the push"], news={7})
+
+    def pull(_kind, **_query):
+        assert network.answer is None or network.news == {7}
+        return {}
+
+    _ask(SimpleNamespace(pull=pull), "network", network, ())
+    assert network.answer == []
 
 
 def test_a_hosts_next_guest_brings_the_broadcasts_back(host, arrived):
