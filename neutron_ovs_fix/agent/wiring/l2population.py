@@ -177,7 +177,7 @@ class Entries:
             if port.device_owner in ON_MANY_HOSTS or is_migrating(port):
                 may_need_broadcasts.append(port)
             elif hosts != {agent.conf.host}:
-                if port.status == "ACTIVE" and mac not in network.entries:
+                if port.status == "ACTIVE" and not _is_named(port, network.entries):
                     may_need_broadcasts.append(port)
             elif entry := network.entries.get(mac):
                 network.is_asked = False
@@ -194,13 +194,18 @@ class Entries:
                 agent.cleanup_tunnel_port(agent.tun_br, ofport, mapping.network_type)
 
 
+def _is_named(port: Any, entries: Mapping[str, Entry]) -> bool:
+    """The entry of a port with two hosts may lead to the wrong one."""
+    has_one_host = len(port.bindings) == 1 and not is_migrating(port)
+    return has_one_host and mac_text(port.mac_address) in entries
+
+
 def _has_changed(cache: Cache, port: Any, entries: Mapping[str, Entry]) -> bool:
     """A router's port changes with each of its hosts, which all would ask again."""
     if cache.is_deleted(port.id) or port.device_owner in ON_MANY_HOSTS:
         return cache.is_deleted(port.id)
-    is_named = mac_text(port.mac_address) in entries and not is_migrating(port)
     revision = getattr(cache.port(port.id), "revision_number", 0)
-    return is_named or revision > port.revision_number
+    return _is_named(port, entries) or revision > port.revision_number
 
 
 def _ask(cache: Cache, network_id: str, network: Heard, guests: Any) -> None:

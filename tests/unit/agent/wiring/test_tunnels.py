@@ -34,6 +34,12 @@ def has_tunnel(host, address):
     return any(r.options.get("remote_ip") == address for r in host.ovsdb.rows.values())
 
 
+def questions_in(calls):
+    """Each question about a network's suspects begins with its routers."""
+    queries = [getattr(call, "filter_kwargs", {}) for call in calls]
+    return sum(ROUTER in query.get("device_owner", ()) for query in queries)
+
+
 @pytest.fixture
 def arrived(host):
     """A guest has migrated here, and l2population has named its inactive binding."""
@@ -109,8 +115,7 @@ def test_the_broadcasts_that_a_migration_has_kept_go_at_its_end(host, arrived, e
     calls = calls_of(host)
     host.settle(10)
     assert has_tunnel(host, SOURCE)
-    queries = [getattr(call, "filter_kwargs", {}) for call in calls]
-    assert sum(ROUTER in query.get("device_owner", ()) for query in queries) == 1
+    assert questions_in(calls) == 1
     if end == "it stays":
         update(host, other, bindings=[Binding(HERE)])
     else:
@@ -138,6 +143,19 @@ def test_the_broadcasts_that_a_port_without_an_entry_has_kept_go_later(
         host.server.delete_port(far)
     host.settle(10)
     assert not has_tunnel(host, SOURCE)
+
+
+def test_a_host_keeps_the_broadcasts_if_its_guests_entry_may_be_astray(host, arrived):
+    """l2population names a port under its inactive binding too, and the last wins."""
+    _row, port = arrived
+    bindings = [Binding("source"), Binding(ELSEWHERE, "INACTIVE")]
+    far = host.server.ports[host.new_port(bindings=bindings, status="ACTIVE")]
+    calls = calls_of(host)
+    for address in SOURCE, REMOTE_ENDPOINT:
+        tell(host, port, FLOODING, [far.mac, far.address], address=address)
+    host.settle(20)
+    assert has_tunnel(host, SOURCE)
+    assert questions_in(calls) == 1
 
 
 def test_an_answer_is_dropped_with_the_news_that_it_must_not_undo():
@@ -216,5 +234,4 @@ def test_a_busy_network_with_routers_is_asked_about_once(host, arrived):
         pair = [f"fa:16:3e:99:01:{number:02x}", f"198.18.8.{number}"]
         tell(host, port, pair, address=REMOTE_ENDPOINT)
         host.settle(2)
-    queries = [getattr(call, "filter_kwargs", {}) for call in calls]
-    assert sum(ROUTER in query.get("device_owner", ()) for query in queries) == 1
+    assert questions_in(calls) == 1
