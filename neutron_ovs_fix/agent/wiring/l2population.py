@@ -35,6 +35,8 @@ class Entry(NamedTuple):
     ofport: int
     #: The address of the tunnel's other end.
     endpoint: str
+    #: The MAC has been named under another tunnel too, and not removed in between.
+    is_contested: bool = False
 
 
 @dataclasses.dataclass
@@ -79,7 +81,9 @@ class Entries:
         network = self.of(mapping)
         network.news.add(entry.ofport)
         if pair != constants.FLOODING_ENTRY and is_there:
-            network.entries[mac_text(pair.mac_address)] = entry
+            old = network.entries.get(mac := mac_text(pair.mac_address), entry)
+            is_contested = old.is_contested or old.endpoint != entry.endpoint
+            network.entries[mac] = entry._replace(is_contested=is_contested)
         elif pair != constants.FLOODING_ENTRY:
             network.entries.pop(mac_text(pair.mac_address), None)
             network.were_active.discard(mac_text(pair.mac_address))
@@ -152,8 +156,8 @@ class Entries:
             named = (own[mac] for mac in own.keys() & entries.keys())
             guests = tuple(filter(cache.stays_here, named))
             suspects = frozenset([*guests, *self._idle(mapping, entries)])
-            is_outdated = any(_has_changed(cache, p, entries) for p in network.watched)
-            if suspects != network.suspects or is_outdated:
+            changes = (self._has_changed(cache, p, network) for p in network.watched)
+            if suspects != network.suspects or any(changes):
                 network.suspects, network.watched = suspects, []
                 network.is_asked = False
             elif suspects and not network.is_asked:
@@ -177,7 +181,7 @@ class Entries:
             if port.device_owner in ON_MANY_HOSTS or is_migrating(port):
                 may_need_broadcasts.append(port)
             elif hosts != {agent.conf.host}:
-                if port.status == "ACTIVE" and not _is_named(port, network.entries):
+                if port.status == "ACTIVE" and not self._is_named(port, network):
                     may_need_broadcasts.append(port)
             elif entry := network.entries.get(mac):
                 network.is_asked = False
@@ -193,19 +197,20 @@ class Entries:
             for ofport in idle:
                 agent.cleanup_tunnel_port(agent.tun_br, ofport, mapping.network_type)
 
+    def _is_named(self, port: Any, network: Heard) -> bool:
+        """The entry of a port that has or had two hosts may lead to the wrong one."""
+        entry = network.entries.get(mac_text(port.mac_address))
+        if not entry or len(port.bindings) != 1 or is_migrating(port):
+            return False
+        known = self._agent.plugin_rpc.endpoints.get(port.bindings[0].host)
+        return entry.endpoint == known if known else not entry.is_contested
 
-def _is_named(port: Any, entries: Mapping[str, Entry]) -> bool:
-    """The entry of a port with two hosts may lead to the wrong one."""
-    has_one_host = len(port.bindings) == 1 and not is_migrating(port)
-    return has_one_host and mac_text(port.mac_address) in entries
-
-
-def _has_changed(cache: Cache, port: Any, entries: Mapping[str, Entry]) -> bool:
-    """A router's port changes with each of its hosts, which all would ask again."""
-    if cache.is_deleted(port.id) or port.device_owner in ON_MANY_HOSTS:
-        return cache.is_deleted(port.id)
-    revision = getattr(cache.port(port.id), "revision_number", 0)
-    return _is_named(port, entries) or revision > port.revision_number
+    def _has_changed(self, cache: Cache, port: Any, network: Heard) -> bool:
+        """A router's port changes with each of its hosts, which all would ask again."""
+        if cache.is_deleted(port.id) or port.device_owner in ON_MANY_HOSTS:
+            return cache.is_deleted(port.id)
+        revision = getattr(cache.port(port.id), "revision_number", 0)
+        return self._is_named(port, network) or revision > port.revision_number
 
 
 def _ask(cache: Cache, network_id: str, network: Heard, guests: Any) -> None:

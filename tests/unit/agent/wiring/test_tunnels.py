@@ -34,6 +34,14 @@ def has_tunnel(host, address):
     return any(r.options.get("remote_ip") == address for r in host.ovsdb.rows.values())
 
 
+def list_host(host, name, address):
+    """neutron-server lists one more host's tunnel, and the agent has heard that."""
+    listed = host.server._on_tunnel_sync()
+    listed["tunnels"].append({"host": name, "ip_address": address})
+    host.server._on_tunnel_sync = lambda **_arguments: listed
+    host.agent.plugin_rpc.list_endpoints("vxlan")
+
+
 def questions_in(calls):
     """Each question about a network's suspects begins with its routers."""
     queries = [getattr(call, "filter_kwargs", {}) for call in calls]
@@ -156,6 +164,44 @@ def test_a_host_keeps_the_broadcasts_if_its_guests_entry_may_be_astray(host, arr
     host.settle(20)
     assert has_tunnel(host, SOURCE)
     assert questions_in(calls) == 1
+
+
+@pytest.mark.parametrize("is_listed", [True, False], ids=["an old host", "a new host"])
+def test_a_host_keeps_the_broadcasts_while_its_guests_entry_is_astray(
+    host, arrived, is_listed
+):
+    """The inactive binding under which the guest was last named has been deleted."""
+    _row, port = arrived
+    if is_listed:
+        list_host(host, "source", SOURCE)
+    far = host.new_port(bindings=[Binding("source")], status="ACTIVE")
+    pair = [host.server.ports[far].mac, host.server.ports[far].address]
+    calls = calls_of(host)
+    tell(host, port, FLOODING, *[pair] * (not is_listed))
+    for _time in range(2):
+        tell(host, port, FLOODING, pair, address=REMOTE_ENDPOINT)
+    host.settle(20)
+    assert has_tunnel(host, SOURCE)
+    assert questions_in(calls) == 1
+
+
+@pytest.mark.parametrize("is_last", [True, False], ids=["at once", "once it is right"])
+def test_the_broadcasts_to_another_guests_deleted_binding_go(host, arrived, is_last):
+    _row, port = arrived
+    list_host(host, "far", "192.0.2.8")
+    bindings = [Binding("far"), Binding("source", "INACTIVE")]
+    far = host.server.ports[host.new_port(bindings=bindings, status="ACTIVE")]
+    tell(host, port, ["fa:16:3e:99:00:01", "198.18.7.7"], address="192.0.2.8")
+    tell(host, port, FLOODING, [far.mac, far.address])
+    tell(host, port, [far.mac, far.address], address="192.0.2.8" if is_last else SOURCE)
+    host.settle(10)
+    assert has_tunnel(host, SOURCE)
+    host.server.update_port(far.id, bindings=bindings[:1])
+    if not is_last:
+        host.settle(10)
+        tell(host, port, [far.mac, far.address], address="192.0.2.8")
+    host.settle(10)
+    assert not has_tunnel(host, SOURCE)
 
 
 def test_an_answer_is_dropped_with_the_news_that_it_must_not_undo():
