@@ -130,6 +130,8 @@ class Agent(ovs_neutron_agent.OVSNeutronAgent):
         self._tunnels.carry_out(super().tunnel_update, context, kwargs)
 
     def tunnel_delete(self, context: Any, **kwargs: Any) -> None:
+        if not self._starting and self.l2_pop:  # The host may have a new address.
+            self._parts.client.forget_endpoints({kwargs.get("tunnel_ip", "")})
         self._tunnels.carry_out(super().tunnel_delete, context, kwargs, retires=True)
 
     def fdb_add(self, context: Any, fdb_entries: Any) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, Container, Iterable, Iterator, Mapping
 
 from neutron_ovs_fix.agent.neutron.protocols import Details, NeutronAgent
 from neutron_ovs_fix.agent.server.rpc import Rpc
@@ -76,11 +76,14 @@ class LoopClient:
         listed = self._note(self._client.tunnel_sync(*query))["tunnels"]
         return {tunnel["ip_address"] for tunnel in listed}
 
+    def forget_endpoints(self, addresses: Container[str]) -> None:
+        for host, address in list(self.endpoints.items()):
+            if address in addresses:
+                self.endpoints.pop(host, None)
+
     def _note(self, answer: Any) -> Any:
         listed = {tunnel["ip_address"] for tunnel in answer["tunnels"]}
-        for host, address in list(self.endpoints.items()):
-            if address not in listed:
-                self.endpoints.pop(host, None)
+        self.forget_endpoints({*self.endpoints.values()} - listed)
         self.endpoints.update(
             (t.get("host"), t["ip_address"]) for t in answer["tunnels"]
         )

@@ -7,6 +7,7 @@ Such an entry is only a suspect until the server has listed the network's ports.
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import weakref
@@ -72,6 +73,8 @@ class Entries:
         #: By Neutron's mapping of the network to its local VLAN.
         self._networks: weakref.WeakKeyDictionary[Any, Heard]
         self._networks = weakref.WeakKeyDictionary()
+        #: The endpoints under which a MAC has been named.
+        self._hosts: set[str] = set()
         push_registry.register(self._pushed, "Port")
 
     def of(self, mapping: Any) -> Heard:
@@ -81,6 +84,7 @@ class Entries:
         network = self.of(mapping)
         network.news.add(entry.ofport)
         if pair != constants.FLOODING_ENTRY and is_there:
+            self._hosts.add(entry.endpoint)
             old = network.entries.get(mac := mac_text(pair.mac_address), entry)
             is_contested = old.is_contested or old.endpoint != entry.endpoint
             network.entries[mac] = entry._replace(is_contested=is_contested)
@@ -144,7 +148,9 @@ class Entries:
         if (now := self._jobs.clock()) < self._review_at:
             return
         self._review_at = now + self._jobs.interval
-        own = {port["mac_address"]: port_id for port_id, port in details.items()}
+        own: dict[str, dict[str, str]] = collections.defaultdict(dict)
+        for port_id, port in details.items():
+            own[port["network_id"]][port["mac_address"]] = port_id
         for network_id, mapping in releases.local_vlans(self._agent.vlan_manager):
             if mapping.network_type not in self._agent.tunnel_types:
                 continue
@@ -153,7 +159,7 @@ class Entries:
                 if is_paused and network.answer is not None:
                     self._withdraw(mapping, network)
             entries = network.entries.copy()
-            named = (own[mac] for mac in own.keys() & entries.keys())
+            named = (id_ for mac, id_ in own[network_id].items() if mac in entries)
             guests = tuple(filter(cache.stays_here, named))
             suspects = frozenset([*guests, *self._idle(mapping, entries)])
             changes = (self._has_changed(cache, p, network) for p in network.watched)
@@ -166,9 +172,17 @@ class Entries:
                 self._jobs.add("list a network's ports", job, network_id)
 
     def _idle(self, mapping: Any, entries: Mapping[Any, Entry]) -> set[int]:
-        """The tunnels that get the network's broadcasts, and have none of its MACs."""
-        flooded = tunnels.flood_list(self._agent, mapping)
-        return flooded - {entry.ofport for entry in entries.values()}
+        """The tunnels that get the network's broadcasts, and have none of its MACs.
+
+        One that ends at no host, as those of networking-l2gw do, never has a MAC.
+        """
+        agent = self._agent
+        idle = tunnels.flood_list(agent, mapping) - {e.ofport for e in entries.values()}
+        if idle:
+            ends = agent.tun_br_ofports[mapping.network_type].copy()
+            hosts = self._hosts.union(agent.plugin_rpc.endpoints.copy().values())
+            idle -= {ends[address] for address in ends.keys() - hosts}
+        return idle
 
     def _withdraw(self, mapping: Any, network: Heard) -> None:
         """An answer never undoes a newer push, and what goes can come back at once."""

@@ -141,6 +141,16 @@ def test_a_host_that_has_got_a_new_endpoint_keeps_it(host, far):
     assert repairs(host) == {}
 
 
+def test_a_missing_entry_does_not_lead_to_an_endpoint_that_is_retired(host, far):
+    with mock.patch.dict(ENDPOINTS[1], ip_address="192.0.2.11"):
+        host.agent.tunnel_delete(None, tunnel_ip="192.0.2.10", tunnel_type="vxlan")
+        port = remote_port(host, "network", status="DOWN")
+        moved = [Binding("a-third-host")]
+        host.server.update_port(port.id, status="ACTIVE", bindings=moved)
+        host.settle(2 * UNNOTICED)
+    assert endpoint_of(host, port) == "192.0.2.11"
+
+
 def test_an_entry_that_is_still_to_be_announced_anew_overrules_no_other(host, far):
     second = remote_port(host, "network")
     tell(host, second, [second.mac, second.address])

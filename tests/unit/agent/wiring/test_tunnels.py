@@ -99,6 +99,7 @@ def test_entries_that_are_named_again_as_soon_as_they_have_gone_go_again(
 ):
     """Another network keeps the tunnel, so the entries come back just as they were."""
     _row, port = arrived
+    list_host(host, "source", SOURCE)
     host.new_port("blue", bindings=[Binding(ELSEWHERE)], device_owner=ROUTER)
     tell(host, host.server.ports[id_of(running(host, 6, "blue"))], FLOODING)
     table = host.tables["br-tun"]
@@ -116,6 +117,7 @@ def test_entries_that_are_named_again_as_soon_as_they_have_gone_go_again(
 @pytest.mark.parametrize("end", ["it stays", "it is deleted"])
 def test_the_broadcasts_that_a_migration_has_kept_go_at_its_end(host, arrived, end):
     _row, port = arrived
+    list_host(host, "source", SOURCE)
     leaving = [Binding(HERE, profile={"migrating_to": ELSEWHERE})]
     other = running(host, 6)
     update(host, other, bindings=leaving)
@@ -137,6 +139,7 @@ def test_the_broadcasts_that_a_port_without_an_entry_has_kept_go_later(
     host, arrived, end
 ):
     _row, port = arrived
+    list_host(host, "source", SOURCE)
     fields = {"device_owner": ROUTER} if "router" in end else {"address": ""}
     far = host.new_port(bindings=[Binding(ELSEWHERE)], status="ACTIVE", **fields)
     # Or the tunnel's first MAC would be news enough.
@@ -202,6 +205,27 @@ def test_the_broadcasts_to_another_guests_deleted_binding_go(host, arrived, is_l
         tell(host, port, [far.mac, far.address], address="192.0.2.8")
     host.settle(10)
     assert not has_tunnel(host, SOURCE)
+
+
+def test_a_gateway_that_is_no_host_keeps_the_broadcasts(host, arrived):
+    """networking-l2gw names no MAC under its switch, and has no port there."""
+    _row, port = arrived
+    tell(host, port, FLOODING, address="192.0.2.77")
+    tell(host, port, FLOODING, [port.mac, port.address])
+    host.settle(20)
+    assert has_tunnel(host, "192.0.2.77")
+    assert not has_tunnel(host, SOURCE)
+
+
+def test_a_guest_with_the_mac_of_another_networks_keeps_its_entry(host, arrived):
+    _row, port = arrived
+    blue = host.server.ports[id_of(running(host, 6, "blue"))]
+    host.new_port("blue", bindings=[Binding(ELSEWHERE)], device_owner=ROUTER)
+    twin = host.new_port("blue", bindings=[Binding(ELSEWHERE)], status="ACTIVE")
+    host.server.update_port(twin, mac=port.mac)
+    tell(host, blue, FLOODING, [port.mac, host.server.ports[twin].address])
+    host.settle(10)
+    assert host.tables["br-tun"].has(dl_dst=port.mac)
 
 
 def test_an_answer_is_dropped_with_the_news_that_it_must_not_undo():
@@ -270,6 +294,7 @@ def test_a_host_without_tunnels_ignores_the_entries(bare_host, configure, caplog
 
 def test_a_busy_network_with_routers_is_asked_about_once(host, arrived):
     _row, port = arrived
+    list_host(host, "source", SOURCE)
     host.new_port(
         bindings=[Binding(ELSEWHERE)],
         device_owner=ROUTER,
