@@ -51,10 +51,10 @@ def add(survey: Survey, heard: Heard, mapping: Any, ports: dict[str, Any]) -> li
     confirmed = survey.cache.pull("Port", id=[ports[mac].id for mac in suspects])
     added = []
     for mac in suspects:
-        port = confirmed.get(ports[mac].id)
+        port, endpoint = confirmed.get(ports[mac].id), endpoints.get(hosts[mac])
         is_quiet = heard.entries.get(mac) is entries.get(mac)
-        if port and is_quiet and _host_on(mapping, port) == hosts[mac]:
-            _push(agent, mapping, mac, port, endpoints[hosts[mac]])
+        if port and endpoint and is_quiet and _host_on(mapping, port) == hosts[mac]:
+            _push(agent, mapping, mac, port, endpoint)
             added.append(mac)
     return added
 

@@ -180,7 +180,8 @@ class Entries:
         idle = tunnels.flood_list(agent, mapping) - {e.ofport for e in entries.values()}
         if idle:
             ends = agent.tun_br_ofports[mapping.network_type].copy()
-            hosts = self._hosts.union(agent.plugin_rpc.endpoints.copy().values())
+            listed = agent.plugin_rpc.endpoints.copy()
+            hosts = self._hosts.union(listed[host] for host in listed if host)
             idle -= {ends[address] for address in ends.keys() - hosts}
         return idle
 

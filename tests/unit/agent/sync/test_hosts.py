@@ -151,6 +151,23 @@ def test_a_missing_entry_does_not_lead_to_an_endpoint_that_is_retired(host, far)
     assert endpoint_of(host, port) == "192.0.2.11"
 
 
+def test_an_endpoint_that_is_retired_during_the_comparison_gets_no_entry(host, far):
+    port = remote_port(host, "network", status="DOWN")
+    host.server.update_port(
+        port.id, status="ACTIVE", bindings=[Binding("a-third-host")]
+    )
+    pull = host.server._on_bulk_pull
+
+    def retire(**query):
+        if list(query["filter_kwargs"].get("id", ())) == [port.id]:
+            host.agent.tunnel_delete(None, tunnel_ip="192.0.2.10", tunnel_type="vxlan")
+        return pull(**query)
+
+    with mock.patch.object(host.server, "_on_bulk_pull", retire):
+        assert compare(host) == []
+    assert not has_tunnel(host, "192.0.2.10")
+
+
 def test_an_entry_that_is_still_to_be_announced_anew_overrules_no_other(host, far):
     second = remote_port(host, "network")
     tell(host, second, [second.mac, second.address])

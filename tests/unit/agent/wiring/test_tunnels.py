@@ -207,9 +207,12 @@ def test_the_broadcasts_to_another_guests_deleted_binding_go(host, arrived, is_l
     assert not has_tunnel(host, SOURCE)
 
 
-def test_a_gateway_that_is_no_host_keeps_the_broadcasts(host, arrived):
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_gateway_that_is_no_host_keeps_the_broadcasts(host, arrived, is_listed):
     """networking-l2gw names no MAC under its switch, and has no port there."""
     _row, port = arrived
+    if is_listed:
+        list_host(host, None, "192.0.2.77")
     tell(host, port, FLOODING, address="192.0.2.77")
     tell(host, port, FLOODING, [port.mac, port.address])
     host.settle(20)
