@@ -7,9 +7,9 @@ Such an entry is only a suspect until the server has listed the network's ports.
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
+import itertools
 import weakref
 from typing import Any, Mapping, NamedTuple
 
@@ -148,9 +148,7 @@ class Entries:
         if (now := self._jobs.clock()) < self._review_at:
             return
         self._review_at = now + self._jobs.interval
-        own: dict[str, dict[str, str]] = collections.defaultdict(dict)
-        for port_id, port in details.items():
-            own[port["network_id"]][port["mac_address"]] = port_id
+        own = {(p["network_id"], p["mac_address"]): id_ for id_, p in details.items()}
         for network_id, mapping in releases.local_vlans(self._agent.vlan_manager):
             if mapping.network_type not in self._agent.tunnel_types:
                 continue
@@ -159,8 +157,8 @@ class Entries:
                 if is_paused and network.answer is not None:
                     self._withdraw(mapping, network)
             entries = network.entries.copy()
-            named = (id_ for mac, id_ in own[network_id].items() if mac in entries)
-            guests = tuple(filter(cache.stays_here, named))
+            named = own.keys() & itertools.product([network_id], entries)
+            guests = tuple(filter(cache.stays_here, (own[key] for key in named)))
             suspects = frozenset([*guests, *self._idle(mapping, entries)])
             changes = (self._has_changed(cache, p, network) for p in network.watched)
             if suspects != network.suspects or any(changes):
