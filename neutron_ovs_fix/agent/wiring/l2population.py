@@ -157,7 +157,7 @@ class Entries:
                 if is_paused and network.answer is not None:
                     self._withdraw(mapping, network)
             entries = network.entries.copy()
-            named = own.keys() & itertools.product([network_id], entries)
+            named = filter(own.__contains__, itertools.product([network_id], entries))
             guests = tuple(filter(cache.stays_here, (own[key] for key in named)))
             suspects = frozenset([*guests, *self._idle(mapping, entries)])
             changes = (self._has_changed(cache, p, network) for p in network.watched)
