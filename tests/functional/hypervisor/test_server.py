@@ -55,7 +55,7 @@ def recording(host, name):
         *("name,ofport,external_ids", "--format=json"),
     )
     monitor.start().wait_for(monitor.log.read_text, "the rows that are there")
-    yield
+    yield monitor.log
     monitor.stop()
 
 
@@ -73,7 +73,7 @@ def test_a_servers_life(site, life, kind, tap_maker):
         step(
             f"detach {name}", partial(server.detach, ports[0]["id"]), WIRED, DOWN=ports
         )
-    with recording(site.hosts[0], f"{kind}-{tap_maker}-life"):
+    with recording(site.hosts[0], f"{kind}-{tap_maker}-life") as events:
         step("stop", server.stop, halted)
         step("start", server.start, WIRED)
         step("soft reboot", partial(server.reboot, "SOFT"), WIRED)
@@ -90,8 +90,11 @@ def test_a_servers_life(site, life, kind, tap_maker):
         for name in "stop", "suspend":
             assert life.outcomes[name].flows_left
             assert life.outcomes[name].wrong_statuses
-        for name in "shelve", "delete":
-            assert life.outcomes[name].vlans_left
+        ofports = re.findall(rf'"delete","{life.tap}",(-?\d+)', events.read_text())
+        for name, ofport in ("shelve", ofports[-2]), ("delete", ofports[-1]):
+            # The userspace datapath can give a tap that has gone another ofport.
+            is_provoked = DATAPATH == "system" or ofport == "-1"
+            assert bool(life.outcomes[name].vlans_left) == is_provoked
 
 
 @contextlib.contextmanager
