@@ -54,7 +54,9 @@ TABLE = {
     "ids": Holder("neutron.agent.linux.openvswitch_firewall.firewall:ConjIdMap", {
         "_init_max_id?": ("Start.last_conjunction", "A start does not decode every flow"),
     }),
-    "class": Holder(f"{AGENT_MODULE}:OVSNeutronAgent", overridden={
+    "class": Holder(f"{AGENT_MODULE}:OVSNeutronAgent", {
+        "rpc_loop": ("Process.loop", "A fatal error ends the process, even if ovsdb-client does not stop"),
+    }, overridden={
         "__init__": "bridge_classes ext_manager conf ...",
         "_agent_has_updates": "polling_manager",
         "_bind_devices": "need_binding_ports",

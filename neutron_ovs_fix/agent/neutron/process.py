@@ -25,8 +25,8 @@ from neutron_ovs_fix.agent.neutron import patches, stock, tuning
 
 LOG = logging.getLogger(__name__)
 
-#: Seconds from SIGTERM to the end. Debian's service manager waits for 15.
-AFTER_SIGTERM = 10.0
+#: Seconds from SIGTERM or a fatal error to the end. Debian's unit waits for 15.
+DEADLINE = 10.0
 #: Seconds from the end of Neutron's main() to the end, for the last status reports.
 AFTER_MAIN = 2.0
 #: Seconds before those, for the consumers to close. One notices within five.
@@ -37,6 +37,7 @@ class Process:
     def __init__(self, agent_class: type) -> None:
         """Make this in the main thread, before Neutron's entry point."""
         self.agent_class, self._consumers = agent_class, Consumers()
+        patches.apply("class", None, self)
         patches.apply("module", None, self)
         patches.apply("log", None, self)
         patches.apply("queue", None, Broker())
@@ -55,6 +56,18 @@ class Process:
         finally:
             self._consumers.close(wait=CLOSING)
             _exit_after(AFTER_MAIN, code, "Neutron's agent has stopped")
+
+    def loop(self, neutron: Any, *args: Any, **kwargs: Any) -> None:
+        """Neutron goes on to kill ovsdb-client, and then waits for it without a limit.
+
+        After a respawn, the pid that it kills can be that of the one before.
+        """
+        try:
+            neutron(*args, **kwargs)
+        except BaseException as error:
+            _exit_after(DEADLINE, 1, f"it did not stop in time after {error!r}")
+            self._consumers.close()
+            raise
 
     def binary_name(self, _neutron: Any) -> str:
         """The log file and the syslog tag are named after the script's file."""
@@ -101,7 +114,7 @@ def _watch_signals(consumers: Consumers) -> None:
     def watch() -> None:
         for number in iter(lambda: ours.recv(1)[0], None):
             if number == signal.SIGTERM:
-                _exit_after(AFTER_SIGTERM, 0, "it did not stop in time")
+                _exit_after(DEADLINE, 0, "it did not stop in time")
                 consumers.close()
             if number != signal.SIGURG:
                 # Python runs handlers in the main thread only, and that one sleeps on
