@@ -94,7 +94,7 @@ def live_holders(agent: NeutronAgent) -> dict[str, Any]:
 
 def _mismatches(title: str, holder: Any, row: Holder) -> Iterator[str]:
     parameters = {**row.overridden, **row.called}
-    for name in [*row.replaced, *parameters, *row.used.split()]:
+    for name in [*{**row.replaced, **parameters}, *row.used.split()]:
         plain, expected = name.rstrip("?"), parameters.get(name)
         found = _find(holder, plain)
         if found is _ABSENT and name == plain:

@@ -64,8 +64,9 @@ class Process:
         """
         try:
             neutron(*args, **kwargs)
-        except BaseException as error:
-            _exit_after(DEADLINE, 1, f"it did not stop in time after {error!r}")
+        except BaseException:
+            _exit_after(DEADLINE, 1, "it did not stop in time")
+            LOG.exception("A fatal error has ended the loop")
             self._consumers.close()
             raise
 

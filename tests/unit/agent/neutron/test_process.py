@@ -5,13 +5,14 @@ import sys
 
 #: A loop that asks for the pid during a respawn leaves Neutron with the dead one's.
 STALE_PID = """
-import os, sys
+import logging, os, sys
 from neutron.agent.common.async_process import AsyncProcess
 from neutron_ovs_fix.agent.neutron import process
 from neutron_ovs_fix.agent.neutron.releases import StockAgent
 
 StockAgent.rpc_loop = lambda self, polling_manager: sys.exit(1)
-process.DEADLINE = 1
+logging.basicConfig()
+process.DEADLINE = 3
 process.Process(StockAgent)
 client = AsyncProcess(["tail", f"--pid={os.getpid()}", "-f", "/dev/null"])
 client.start()
@@ -20,7 +21,10 @@ try:
     StockAgent.rpc_loop(None, polling_manager=None)
 finally:
     print("stopping the client", flush=True)
-    client.stop()
+    try:
+        client.stop()
+    finally:
+        print("it did not hang", flush=True)
 """
 
 
@@ -28,3 +32,4 @@ def test_it_ends_although_neutron_waits_for_a_client_that_it_has_not_killed():
     command = sys.executable, "-c", STALE_PID
     ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (ended.returncode, ended.stdout) == (1, "stopping the client\n")
+    assert "SystemExit: 1" in ended.stderr
