@@ -11,7 +11,7 @@ from neutron_ovs_fix.agent.neutron import process
 from neutron_ovs_fix.agent.neutron.releases import StockAgent
 
 StockAgent.rpc_loop = lambda self, polling_manager: sys.exit(1)
-logging.basicConfig()
+logging.basicConfig(force=True)
 process.DEADLINE = 3
 process.Process(StockAgent)
 client = AsyncProcess(["tail", f"--pid={os.getpid()}", "-f", "/dev/null"])
